@@ -1,0 +1,9 @@
+"""Search the hierarchical event and rating graph's settings.
+
+It takes the arguments of `auricle sweep`. With no input, it runs on generated demo data.
+"""
+
+from auricle.cli import job
+
+if __name__ == "__main__":
+    job("sweep", model="hgrl")

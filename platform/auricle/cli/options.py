@@ -1,0 +1,127 @@
+"""The options that commands share, and how a command's result reaches standard output."""
+
+import inspect
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+
+from auricle.errors import UserError
+
+
+def _option(kind: Any, text: str, *names: str, metavar: str | None = None) -> Any:
+    return Annotated[kind, typer.Option(*names, help=text, metavar=metavar, show_default=False)]
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+WorkspaceOption = Annotated[
+    str | None, typer.Option(help="A folder, s3:// or gs://. Default: ./auricle-workspace.", metavar="PLACE")
+]
+Plugin = Annotated[list[str] | None, typer.Option(help="A Python file with your own model or encoder.", metavar="FILE")]
+Weights = Annotated[str | None, typer.Option(help="A folder of encoder weights, or `random`.", metavar="FOLDER")]
+Tracking = Annotated[
+    str | None, typer.Option(help="An MLflow tracking URI. Default: the workspace's SQLite.", metavar="URI")
+]
+
+SHARED = {
+    "label": _option(str | None, "The column of labels, or 0/1 columns as a,b,c. Default: label.", metavar="COLUMN"),
+    "subject": _option(str | None, "The column of people, who are never split across sides.", metavar="COLUMN"),
+    "rating": _option(str | None, "A column of numbers for HGRL to predict too.", metavar="COLUMN"),
+    "data": _option(str | None, "The table or folder, when INPUT is an experiment file.", metavar="PATH"),
+    "model": _option(str | None, "hetero (default), hgrl, memory or a baseline.", metavar="NAME"),
+    "protocol": _option(
+        str | None, "loso, losgo, kfold, split, folds or nested. Default: by the columns.", metavar="NAME"
+    ),
+    "seeds": _option(int | None, "Seeds for each fold. Default: 3, and 10 for a sweep's winner.", metavar="N"),
+    "encoder": _option(str | None, "An encoder or a hub model. mfcc needs no download.", metavar="NAME"),
+    "weights": Weights,
+    "preset": _option(str | None, "`paper` gives the published settings.", metavar="NAME"),
+    "set": _option(list[str] | None, "Any setting, such as model.width=256.", metavar="KEY=VALUE"),
+    "skip_bad": _option(bool | None, "Leave out unreadable files, and say so in every result.", "--skip-bad"),
+    "name": _option(str | None, "The start of the run's name.", metavar="TEXT"),
+    "plugin": Plugin,
+    "workspace": WorkspaceOption,
+    "address": _option(str | None, "A Ray cluster to join. Default: a private Ray.", metavar="HOST:PORT"),
+    "tracking": Tracking,
+}
+OWN = {
+    "workers": _option(int | None, "Train each model on this many Ray Train workers.", metavar="N"),
+    "shuffle_labels": _option(bool | None, "A control: deal the labels at random.", "--shuffle-labels"),
+    "trials": _option(int | None, "The budget in trials. Default: 20. Raise it to extend a sweep.", metavar="N"),
+    "time": _option(str | None, "The budget in time, such as 90s, 20m or 8h.", metavar="TIME"),
+    "space": _option(str | None, "A search space. Default: search_spaces/MODEL.yaml.", metavar="FILE"),
+}
+_INPUT = Annotated[
+    str | None, typer.Argument(metavar="INPUT", help="A label table, a folder, an experiment file, or `demo`.")
+]
+
+
+@contextmanager
+def _stdout_reserved() -> Iterator[None]:
+    """Whatever a library or its child processes print goes to standard error."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def deliver(work: Callable[[], dict[str, Any]], as_json: bool, view: str) -> None:
+    with _stdout_reserved():
+        result = work()
+    if as_json:
+        print(json.dumps(result, allow_nan=False))
+    else:
+        from auricle.cli import terminal
+
+        getattr(terminal, view)(result)
+
+
+def _assignments(texts: list[str]) -> dict[str, Any]:
+    from auricle.settings import parse_yaml
+
+    for text in texts:
+        if "=" not in text:
+            raise UserError(f"--set {text} has no value. Write it as --set dotted.key=value.")
+    pairs = (text.split("=", 1) for text in texts)
+    return {
+        key.strip(): parse_yaml(value, f"--set {key}")
+        if value[:1] in "[{" or re.fullmatch(r"[\w.+-]+", value)
+        else value
+        for key, value in pairs
+    }
+
+
+def experiment_command(name: str, view: str, *own: str) -> Callable[..., None]:
+    """A command that takes INPUT, the shared options and `own`, and calls the public function of its name."""
+
+    def command(context: typer.Context, source: str | None, as_json: bool, **options: Any) -> None:
+        import auricle
+
+        if source is None and context.obj is None:
+            raise UserError(f"`auricle {name}` needs INPUT: a label table, a folder, an experiment file, or `demo`.")
+        options |= {"set": _assignments(options["set"] or []), "defaults": context.obj or {}}
+        if options.get("shuffle_labels"):
+            options["shuffle_labels"] = 0
+        deliver(lambda: getattr(auricle, name)(source or "demo", **options), as_json, view)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    kinds = {"source": _INPUT, **{option: OWN[option] for option in own}, **SHARED}
+    command.__annotations__ = {"context": typer.Context, **kinds, "as_json": Json}
+    command.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [
+            inspect.Parameter("context", keyword, annotation=typer.Context),
+            *(inspect.Parameter(option, keyword, default=None, annotation=kind) for option, kind in kinds.items()),
+            inspect.Parameter("as_json", keyword, default=False, annotation=Json),
+        ]
+    )
+    return command

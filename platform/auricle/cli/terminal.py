@@ -1,0 +1,200 @@
+"""Results as a person reads them in a terminal."""
+
+import re
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from auricle.console import duration
+from auricle.errors import listing
+from auricle.reporting.tables import TITLES, best_trials, show, spread
+from auricle.settings import Tree
+
+MOST_ROWS = 20
+_HEADLINES = {
+    "test split": "The winner on the test split",
+    "bias corrected": "The winner, corrected for its selection",
+    "nested": "Each outer fold's winner on that fold",
+}
+
+
+def _text(value: object) -> Text:
+    """Neither rich's markup nor a terminal's control codes in a label take effect."""
+    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(value)))
+
+
+def _line(text: str) -> None:
+    Console().print(_text(text), soft_wrap=True)
+
+
+def _table(title: str | None, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for name in header:
+        table.add_column(_text(name), overflow="fold")
+    for row in rows:
+        table.add_row(*map(_text, row))
+    if title:
+        _line(title)
+    Console(width=None if Console().is_terminal else 200).print(table)
+
+
+def _notes(result: Tree) -> None:
+    for note in result["notes"]:
+        _line(f"Note: {note}")
+
+
+def _fits(result: Tree) -> str:
+    return "{total} fits, {reused} reused, {failed} failed".format(**result["fits"])
+
+
+def scores(result: Tree) -> None:
+    if "rows" in result:
+        return _variants(result)
+    title, search = None, result.get("search")
+    if search:
+        trials = best_trials(search)
+        _table(
+            f"Best of {len(search['trials'])} trials, by {TITLES[search['metric']]} in the search",
+            trials[0],
+            (t.values() for t in trials),
+        )
+        title = _HEADLINES[search["headline"]]
+    plain = result.get("uncorrected")
+    others = (
+        {"uncorrected": plain}
+        if plain
+        else {f"by {name}": level for name, level in result["levels"].items() if level != result["metrics"]}
+    )
+    _table(
+        title,
+        ["", "mean [95% interval]", "seed spread", *others],
+        (
+            [TITLES[name], show(found), spread(found), *(show(one[name], False) for one in others.values())]
+            for name, found in result["metrics"].items()
+        ),
+    )
+    lead, classes = next(iter(result["metrics"])), result["by_class"]["recording"]
+    if not plain and 0 < len(classes) <= MOST_ROWS:
+        _table(None, ["class", "recall"], ([name, show(found["recall"])] for name, found in classes.items()))
+    if not plain and result["experiment"]["protocol"]["name"] == "loso" and result["parameters"]:
+        first, last = (show(result["checkpoints"][name]["recording"][lead]) for name in ("first", "last"))
+        _line(f"{TITLES[lead]} at the first best epoch (LOSO-1) {first}, at the last (LOSO-2) {last}")
+    _notes(result)
+    _line(f"Run {result['run']}: {_fits(result)}")
+    _line(f"Predictions: {result['predictions']}")
+    if "model" in result:
+        _line(f"Model: {result['model']}")
+
+
+def _variants(result: Tree) -> None:
+    def cell(found: Tree | None) -> str:
+        return show(found, False) + ("" if spread(found) == "n/a" else f" ± {spread(found)}")
+
+    rows = ([row["name"], *map(cell, row["cells"].values()), " ".join(row["runs"])] for row in result["rows"])
+    _table(result["title"], ["", *result["columns"], "runs"], rows)
+    _notes(result)
+    _line(f"Means ± the deviation between seeds. {_fits(result)}")
+
+
+def features(result: Tree) -> None:
+    _notes(result)
+    _line("{recordings} recordings in {chunks} chunks; {computed} computed now".format(**result))
+    paths(result["features"])
+
+
+def paths(result: Tree) -> None:
+    for name, path in result.items():
+        _line(f"{name}: {path}")
+
+
+def predictions(result: Tree) -> None:
+    def row(found: Tree) -> list[str]:
+        names = found["prediction"] if isinstance(found["prediction"], list) else filter(None, [found["prediction"]])
+        said = ", ".join(f"{name} ({found[f'score_{name}']:.3f})" for name in names)
+        return [found["file"], said or "none", *([f"{found['predicted_rating']:.2f}"] if rated else [])]
+
+    rated = "predicted_rating" in result["predictions"][0]
+    _table(None, ["file", "prediction", *["rating"] * rated], map(row, result["predictions"]))
+
+
+def comparison(result: Tree) -> None:
+    _table(None, ["run", TITLES[result["metric"]]], ([name, show(found)] for name, found in result["runs"].items()))
+    _table(
+        f"First less second, paired over {result['units']} {result['paired_by']}s",
+        ["first", "second", "difference [95% interval]", "p (Holm)"],
+        (
+            [p["first"], p["second"], show(p | {"mean": p["difference"]}), f"{p['p_value']:.3g}"]
+            for p in result["comparisons"]
+        ),
+    )
+    _notes(result)
+
+
+def audit(result: Tree) -> None:
+    subjects = f" of {result['subjects']} subjects" if result["subjects"] else ""
+    _line(f"{result['recordings']} usable recordings{subjects}, {duration(result['seconds'])} in all")
+    _line(f"Unreadable: {len(result['unreadable']) or 'none'}")
+    for found in result["unreadable"]:
+        _line(f"  {found['file']}: {found['cause']}")
+    for kind in ("silent", "clipped"):
+        _line(f"{kind.capitalize()}: {listing(result[kind], MOST_ROWS) or 'none'}")
+    _line(f"Duplicates: {len(result['duplicates']) or 'none'}")
+    for group in result["duplicates"]:
+        _line(
+            f"  {listing(group['files'], separator=' = ')}"
+            + (f" (across {listing(group['across'])})" if group["across"] else "")
+        )
+    _line("Classes: " + listing((f"{name} {count}" for name, count in result["classes"].items()), 50))
+    if folds := result["folds"]:
+        rows = [
+            [
+                f["fold"],
+                f["train"],
+                f["validation"],
+                f["test"],
+                listing((f"{n} {c}" for n, c in f["test_classes"].items() if c), 6),
+            ]
+            for f in folds
+        ]
+        _table(
+            f"Folds of {result['protocol']}: {len(folds)}",
+            ["fold", "train", "validation", "test", "test classes"],
+            rows[:10],
+        )
+        for fold in folds:
+            if fold["untrained_classes"]:
+                _line(f"Fold {fold['fold']} has no training recording of {listing(fold['untrained_classes'])}.")
+    if result["confounds"]:
+        _table(
+            "How well one thing alone predicts the label",
+            ["", TITLES[result["confounds"][0]["metric"]], "chance", ""],
+            (
+                [c["column"], show({"mean": c["score"]}), f"{c['chance']:.3f}", "suspect" * c["suspect"]]
+                for c in result["confounds"]
+            ),
+        )
+    _notes(result)
+    if cost := result["estimate"]:
+        _line(
+            f"`auricle evaluate` needs {cost['fits']} fits ({cost['stored_fits']} stored): "
+            f"about {duration(cost['seconds'])} on {cost['cores']} cores, "
+            f"{decimal(cost['memory_bytes'])} of memory and {decimal(cost['disk_bytes'])} of disk"
+        )
+
+
+def contents(result: Tree) -> None:
+    headlines = {
+        f"runs/{name}": f"{TITLES[metric]} {show(found)}"
+        for name, one in result["runs"].items()
+        for metric, found in one.items()
+    }
+    rows = ([name, decimal(size), headlines.get(name, "")] for name, size in result["bytes"].items())
+    _table(f"{result['workspace']}: {decimal(sum(result['bytes'].values()))}", ["entry", "size", ""], rows)
+
+
+def freed(result: Tree) -> None:
+    _line(f"Freed {decimal(sum(result['freed'].values()))}")

@@ -1,0 +1,48 @@
+"""Notes and progress, on standard error."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+LOG_EVERY_SECONDS = 15
+
+_stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+def say(message: str) -> None:
+    _stderr.print(message, soft_wrap=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+@contextmanager
+def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar. A job's log gets a line now and then instead."""
+    if _stderr.is_terminal:
+        columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        with Progress(*columns, console=_stderr, refresh_per_second=2, speed_estimate_period=600) as bar:
+            task = bar.add_task(title, total=total)
+            yield lambda count: bar.advance(task, count)
+        return
+
+    done = 0
+    started = logged = time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, logged
+        done += count
+        now = time.monotonic()
+        if done and now - logged > LOG_EVERY_SECONDS:
+            logged = now
+            left = f"/{total}, about {duration((now - started) * (total - done) / done)} left" if total else ""
+            say(f"{title}: {done}{left}")
+
+    yield advance
+    say(f"{title}: {done} in {duration(time.monotonic() - started)}")

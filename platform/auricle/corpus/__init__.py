@@ -1,0 +1,1 @@
+"""Label tables, data set recipes, decoding and the audit."""

@@ -1,0 +1,93 @@
+"""Recordings with their labels, subjects and splits."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from auricle.corpus.media import Recording
+from auricle.corpus.task import Task
+from auricle.errors import UserError, listing
+from auricle.settings import Settings
+
+
+class DataSettings(Settings):
+    """How to read a corpus. A column left unset is found by its usual names; "none" turns it off."""
+
+    path: str | None = None
+    root: str | None = None
+    recipe: Literal["audioset", "delta"] | None = None
+    file: str | None = None
+    label: str | list[str] | None = None
+    subject: str | None = None
+    split: str | None = None
+    fold: str | None = None
+    start: str | None = None
+    end: str | None = None
+    rating: str | None = None
+    coarse: str | None = None
+    hierarchy: Literal["delta"] | dict[str, list[str]] | None = None
+    classes: list[str] | None = None
+    multilabel: bool | None = None
+    match_case: bool = False
+    skip_bad: bool = False
+    shuffle_labels: int | None = Field(None, ge=0)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    recordings: list[Recording]
+    task: Task
+    labels: np.ndarray  # [recordings, classes] of 0 and 1
+    ratings: np.ndarray | None = None
+    subjects: np.ndarray | None = None
+    splits: np.ndarray | None = None
+    folds: np.ndarray | None = None
+    other: pd.DataFrame = field(default_factory=pd.DataFrame)  # the table's remaining columns
+    notes: tuple[str, ...] = ()  # stated with every result
+    left_out: tuple[tuple[str, str], ...] = ()  # (recording, cause)
+
+    def __len__(self) -> int:
+        return len(self.recordings)
+
+    def select(self, rows: np.ndarray) -> "Corpus":
+        columns = {
+            name: values[rows]
+            for name in ("labels", "ratings", "subjects", "splits", "folds")
+            if (values := getattr(self, name)) is not None
+        }
+        other = self.other.iloc[rows].reset_index(drop=True) if len(self.other) else self.other
+        return replace(self, recordings=[self.recordings[row] for row in rows], other=other, **columns)
+
+    def without(self, causes: dict[int, str]) -> "Corpus":
+        """Leave recordings out, keeping a record of them and of any subject that goes with them."""
+        if not causes:
+            return self
+        left_out = tuple((str(self.recordings[row]), cause) for row, cause in sorted(causes.items()))
+        if len(causes) == len(self):
+            raise UserError(f"No recording is left. The first, {left_out[0][0]}: {left_out[0][1]}.")
+        kept = self.select(np.array([row for row in range(len(self)) if row not in causes]))
+        notes = [f"Left out {len(causes)}: {listing((f'{name} ({cause})' for name, cause in left_out), 5, '; ')}."]
+        if self.subjects is not None and kept.subjects is not None:
+            gone = sorted(set(self.subjects) - set(kept.subjects))
+            notes += [f"No recording is left of subjects {', '.join(gone)}."] if gone else []
+        return replace(kept, notes=(*self.notes, *notes), left_out=self.left_out + left_out)
+
+    def subjects_have_one_label(self) -> bool:
+        if self.subjects is None:
+            return False
+        _, first, subject = np.unique(self.subjects, return_index=True, return_inverse=True)
+        return bool((self.labels == self.labels[first][subject]).all())
+
+    def shuffled(self, seed: int) -> "Corpus":
+        """The same recordings with labels dealt at random, to whole subjects where labels belong to them."""
+        rng = np.random.default_rng(seed)
+        source = recording = rng.permutation(len(self))
+        if self.subjects is not None and self.task.classes and self.subjects_have_one_label():
+            _, first, subject = np.unique(self.subjects, return_index=True, return_inverse=True)
+            source = rng.permutation(first)[subject]
+        note = f"Control: the labels are shuffled (seed {seed}), so the score should be at chance."
+        ratings = None if self.ratings is None else self.ratings[recording]
+        return replace(self, labels=self.labels[source], ratings=ratings, notes=(*self.notes, note))

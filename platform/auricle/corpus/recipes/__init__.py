@@ -1,0 +1,1 @@
+"""Public data sets, each read from the files as its publisher lays them out."""

@@ -1,0 +1,1 @@
+"""Protocols, fit records, metrics and statistics."""

@@ -1,0 +1,126 @@
+"""Laying settings over each other: defaults, preset, file, variant, command line."""
+
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+
+from auricle.cluster.runtime import Compute
+from auricle.corpus.chunks import Chunking
+from auricle.corpus.corpus import DataSettings
+from auricle.errors import UserError, choose_from
+from auricle.evaluation.protocols import Protocol
+from auricle.experiment.config import Experiment, SearchSettings, Sections
+from auricle.features import ENCODERS
+from auricle.features.encoder import Pretrained, name_encoder, parse_encoder
+from auricle.features.view import STATISTICS, View
+from auricle.models import MODELS, ModelConfig, Need
+from auricle.models.baselines.classical import Classical
+from auricle.settings import Tree, merge, read_yaml
+from auricle.training.config import TrainingConfig
+
+PRESETS = Path(__file__).parent / "presets"
+BEST_ENCODERS = {"audio": "whisper", "video": "timm"}
+# The memory paper's schedule for its ten groups.
+LOSGO = {
+    "training": {"epochs": 80, "patience": 15, "patience_from": 20, "schedule": "constant", "decay_after_epochs": 50}
+}
+_SHORT_FORMS = {"model": "name", "protocol": "name", "data": "path"}
+
+
+def expand(layer: Mapping[str, object]) -> Tree:
+    """A layer as a nested tree, with `model: memory` and the like written out."""
+    tree: Tree = {}
+    for key, value in layer.items():
+        key = str(key).strip()
+        if key in _SHORT_FORMS and isinstance(value, str):
+            key = f"{key}.{_SHORT_FORMS[key]}"
+        if value is not None or "." in key:
+            tree = merge(tree, {key: value})
+    Sections.parse({key: value for key, value in tree.items() if key != "inputs"}, "")
+    inputs = tree.get("inputs", {})
+    if isinstance(inputs, dict):
+        inputs = {name: {"encoder": given} if isinstance(given, str) else given for name, given in inputs.items()}
+    for name, given in Sections.parse({"inputs": inputs}, "").inputs.items():
+        named = name_encoder(str(given["encoder"])) if "encoder" in given else {}
+        tree["inputs"] = tree["inputs"] | {name: named | {k: v for k, v in given.items() if k != "encoder"}}
+    if isinstance(name := tree.get("protocol", {}).get("name"), str):
+        tree["protocol"]["name"] = name.lower()
+    return tree
+
+
+def _preset(name: str | None, model: type[ModelConfig]) -> Tree:
+    if name is None:
+        return {}
+    known = [path.stem.partition("-")[2] for path in PRESETS.glob(f"{model.family}-*.yaml")]
+    if name.lower() not in known:
+        raise UserError(f"The model {model.name} has no preset {name!r}. {choose_from(name, known or ['none'])}")
+    preset = expand(read_yaml(PRESETS / f"{model.family}-{name.lower()}.yaml"))
+    # A baseline takes its paper's settings, but not those of the paper's own model, and keeps any inputs of its own.
+    if model.name != model.family:
+        del preset["model"]
+        if "inputs" in expand(model.defaults):
+            del preset["inputs"]
+    return preset
+
+
+def resolve(given: list[Tree]) -> Experiment:
+    """`given` holds expanded layers, the strongest last."""
+    chosen: Tree = reduce(merge, given)
+    kind = MODELS[str(chosen.get("model", {}).get("name", "hetero"))]
+    losgo = LOSGO if chosen.get("protocol", {}).get("name") == "losgo" else {}
+    layers = [expand(kind.defaults), _preset(chosen.get("preset"), kind), losgo, *given]
+    top = Sections.parse(reduce(merge, layers), "")
+    model = kind.parse({key: value for key, value in top.model.items() if key != "name"}, "model")
+    needs, chunks = model.needs(), Chunking.parse(top.chunks, "chunks")
+    for name in chosen.get("inputs", {}):
+        if name not in needs and name not in kind.model_construct().needs():
+            raise UserError(f"The model {kind.name} has no input {name!r}. {choose_from(name, needs)}")
+    return Experiment(
+        name=top.name,
+        preset=top.preset,
+        seeds=top.seeds,
+        tracking=top.tracking,
+        data=DataSettings.parse(top.data, "data"),
+        chunks=chunks,
+        views={name: _view(name, need, layers, top, chunks, model) for name, need in needs.items()},
+        model=model,
+        training=TrainingConfig.parse(top.training, "training"),
+        protocol=Protocol.parse(top.protocol, "protocol"),
+        search=SearchSettings.parse(top.search, "search"),
+        compute=Compute.parse(top.compute, "compute"),
+    )
+
+
+def _view(name: str, need: Need, layers: list[Tree], top: Sections, chunks: Chunking, model: ModelConfig) -> View:
+    settings: Tree = {"encoder": BEST_ENCODERS[need.modality]}
+    for layer in layers:
+        for change in (_everywhere(layer.get("encoder"), need.modality), layer.get("inputs", {}).get(name, {})):
+            # One encoder's settings mean nothing to another.
+            same = change.get("encoder", settings["encoder"]) == settings["encoder"]
+            settings = (settings if same else {}) | change
+    kind = ENCODERS[str(settings["encoder"])]
+    if kind.modality != need.modality and kind.name != "precomputed":
+        raise UserError(f"The input {name} needs an encoder of {need.modality}, but {kind.name} reads {kind.modality}.")
+    if top.weights and issubclass(kind, Pretrained):
+        settings.setdefault("weights", top.weights)
+    statistics = settings.pop("statistics", need.statistics)
+    statistics = tuple(statistics if isinstance(statistics, list | tuple) else [statistics])
+    if kind.name == "precomputed" and need.statistics:
+        statistics = ("mean",) if statistics == need.statistics else statistics  # one stored vector has no deviation
+    if bool(statistics) != bool(need.statistics) or not all(one in STATISTICS for one in statistics):
+        rule = f"some of {', '.join(STATISTICS)}" if need.statistics else "none, since the model takes nodes"
+        raise UserError(f"inputs.{name}.statistics is {list(statistics)}. It must be {rule}.")
+    if isinstance(model, Classical):
+        settings.pop("finetune", None)
+    return View(parse_encoder(settings, f"inputs.{name}"), chunks, statistics)
+
+
+def _everywhere(encoder: str | None, modality: str) -> Tree:
+    """What --encoder means for an input. One that needs no download implies such a one for the other modality."""
+    if encoder is None:
+        return {}
+    named = name_encoder(encoder)
+    kind = ENCODERS[named["encoder"]]
+    if kind.modality == modality:
+        return named
+    return {} if issubclass(kind, Pretrained) else {"encoder": {"audio": "mfcc", "video": "pixels"}[modality]}

@@ -1,0 +1,290 @@
+"""The built-in encoders' settings. Their networks are in networks/, imported by workers only."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from pydantic import Field
+
+from auricle.corpus.chunks import Chunk, Chunking
+from auricle.corpus.decoder import Decoder
+from auricle.corpus.embeddings import embedding_chunks
+from auricle.corpus.media import Recording
+from auricle.errors import UserError
+from auricle.features.encoder import EncoderConfig, Pretrained, VideoEncoderConfig, register
+from auricle.features.weights import Download, HubModel
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_REPOSITORY = r"^\w[\w.-]*(/\w[\w.-]*)?$"
+LIBROSA_RATE, LIBROSA_STEP = 22_050, 512 / 22_050
+
+
+@register
+class LogMel(EncoderConfig):
+    name = "logmel"
+
+    rate: int = Field(16_000, ge=1000, le=192_000)
+    bands: int = Field(64, ge=1, le=512)
+    frame: float = Field(0.025, ge=0.002, le=0.1)
+    frame_hop: float = Field(0.01, ge=0.001, le=0.1)
+    taper: Literal["hann", "hamming"] = "hann"
+
+    @property
+    def sample_rate(self) -> float:
+        return self.rate
+
+    def timing(self) -> tuple[float, float]:
+        return 0, round(self.frame_hop * self.rate) / self.rate
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.spectral import LogMelBands
+
+        length, hop = round(self.frame * self.rate), round(self.frame_hop * self.rate)
+        return LogMelBands(self.rate, length, hop, self.bands, taper=self.taper)
+
+
+class _LibrosaFrames(EncoderConfig):
+    min_seconds = 8 * LIBROSA_STEP  # a delta spans nine frames
+
+    @property
+    def sample_rate(self) -> float:
+        return LIBROSA_RATE
+
+    def timing(self) -> tuple[float, float] | None:
+        return 0, LIBROSA_STEP
+
+
+@register
+class Mfcc(_LibrosaFrames):
+    name = "mfcc"
+
+    coefficients: int = Field(32, ge=1, le=128)
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.spectral import MfccWithDeltas
+
+        return MfccWithDeltas(self.coefficients)
+
+
+@register
+class Descriptors(_LibrosaFrames):
+    name = "descriptors"
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.descriptors import VoiceDescriptors
+
+        return VoiceDescriptors(LIBROSA_RATE)
+
+
+@register
+class Vgg16(_LibrosaFrames, Pretrained):
+    name = "vgg16"
+    min_seconds = 31 * LIBROSA_STEP  # five poolings need 32 frames
+    tunable = True
+
+    def checkpoint(self) -> HubModel:
+        return HubModel("timm/vgg16.tv_in1k")
+
+    def timing(self) -> tuple[float, float]:
+        return 15.5 * LIBROSA_STEP, 32 * LIBROSA_STEP
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.vgg import vgg16
+
+        return vgg16(self.weights_path())
+
+
+@register
+class Vggish(Pretrained):
+    name = "vggish"
+    min_seconds = 0.975
+    tunable = True
+
+    hop: float = Field(0.1, ge=0.01)
+
+    def checkpoint(self) -> Download:
+        file, home = "vggish-10086976.pth", "https://github.com/harritaylor/torchvggish/releases"
+        return Download(file, f"{home}/download/v0.1/{file}", home)
+
+    def timing(self) -> tuple[float, float]:
+        return 0.4875, round(self.hop * 100) / 100
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.vgg import vggish
+
+        return vggish(self.weights_path(), round(self.hop * 100))
+
+
+@register
+class Cnn14(Pretrained):
+    name = "cnn14"
+    min_seconds = 1.0
+    tunable = True
+
+    front_end: Literal["panns", "hgrl"] = "panns"
+    channels: int = Field(64, ge=1, le=128)  # of the first block; published weights need 64
+    embedding: bool = False
+
+    @property
+    def sample_rate(self) -> float:
+        return 32_000
+
+    def checkpoint(self) -> Download:
+        home = "https://zenodo.org/record/3987831"
+        return Download("Cnn14_mAP=0.431.pth", f"{home}/files/Cnn14_mAP%3D0.431.pth?download=1", home)
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.cnn14 import cnn14
+
+        return cnn14(self.weights_path(), self.front_end, self.channels, self.embedding)
+
+
+@register
+class SoundNet(Pretrained):
+    name = "soundnet"
+    min_seconds = 0.4
+    tunable = True
+
+    @property
+    def sample_rate(self) -> float:
+        return 22_050
+
+    def checkpoint(self) -> Download:
+        # The publisher's own file is for Lua Torch, and loading that format runs code.
+        return Download("sound8.pth", None, "a PyTorch port of https://github.com/cvondrick/soundnet")
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.soundnet import soundnet
+
+        return soundnet(self.weights_path())
+
+
+class _FromHub(Pretrained):
+    network: str = Field(pattern=_REPOSITORY)
+    layers: int = Field(3, ge=1, le=48)  # evenly spaced, ending with the last
+
+    def checkpoint(self) -> HubModel:
+        return HubModel(self.network)
+
+    def folder(self) -> str:
+        if (path := self.weights_path()) is None:
+            raise UserError(f"{self.network} takes its shape from its files, so its weights can't be random.")
+        return str(path)
+
+
+@register
+class Whisper(_FromHub):
+    name = "whisper"
+
+    network: str = Field("openai/whisper-base", pattern=_REPOSITORY)
+
+    def timing(self) -> tuple[float, float]:
+        return 0.005, 0.02
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.hub import whisper
+
+        return whisper(self.folder(), self.layers)
+
+
+@register
+class Hub(_FromHub):
+    name = "hub"
+
+    @cached_property
+    def sample_rate(self) -> float:
+        with open(f"{self.folder()}/preprocessor_config.json", "rb") as file:
+            return json.load(file).get("sampling_rate", 16_000)
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.hub import HubAudio
+
+        return HubAudio(self.folder(), self.layers)
+
+
+@register
+class Precomputed(EncoderConfig):
+    """Each file of the table is a .npy array of [width] or [frames, width]."""
+
+    name = "precomputed"
+    min_seconds = 0.0
+
+    step: float = Field(0.1, gt=0)  # seconds between the stored frames
+    suffix: str = Field(".npy", pattern=r"^[\w.-]*\.npy$")  # replaces the extension of a listed recording
+
+    @property
+    def sample_rate(self) -> float:
+        return 1 / self.step
+
+    def source(self, recording: Recording) -> Recording:
+        if recording.path.lower().endswith(".npy") and self.suffix == ".npy":
+            return recording
+        return replace(recording, path=recording.path.rpartition(".")[0] + self.suffix)
+
+    def timing(self) -> tuple[float, float]:
+        return self.step / 2, self.step
+
+    def decode(self, decoder: Decoder, recording: Recording, chunking: Chunking) -> Iterator[Chunk]:
+        return decoder.stream(embedding_chunks, recording, self.sample_rate, chunking)
+
+    def build(self) -> "nn.Module":
+        from torch import nn
+
+        return nn.Identity()
+
+
+@register
+class Pixels(VideoEncoderConfig):
+    name = "pixels"
+    frames_per_node: ClassVar[int] = 2
+
+    size: int = Field(32, ge=8, le=1024)
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.pixels import ColourAndMotion
+
+        return ColourAndMotion()
+
+
+@register
+class Timm(VideoEncoderConfig, Pretrained):
+    name = "timm"
+
+    network: str = Field("resnet18.a1_in1k", pattern=r"^\w[\w.-]*$")
+
+    def checkpoint(self) -> HubModel:
+        if "." in self.network:
+            return HubModel(f"timm/{self.network}")
+        import timm
+
+        if not timm.is_model_pretrained(self.network):
+            raise UserError(f"timm has no weights for {self.network!r}. Use a name from timm.list_pretrained().")
+        return HubModel(timm.get_pretrained_cfg(self.network).hf_hub_id)
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.images import ImageModel
+
+        return ImageModel(self.network, self.weights_path())
+
+
+@register
+class S3d(VideoEncoderConfig, Pretrained):
+    name = "s3d"
+    frames_per_node: ClassVar[int] = 8
+
+    origin: Literal["torchvision", "coclr"] = "torchvision"
+    size: int = Field(224, ge=32, le=1024)
+
+    def checkpoint(self) -> Download:
+        if self.origin == "coclr":
+            return Download("CoCLR-k400-rgb-128-s3d.pth.tar", None, "https://github.com/TengdaHan/CoCLR")
+        return Download("s3d-d76dad2f.pth", "https://download.pytorch.org/models/s3d-d76dad2f.pth", "torchvision")
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.s3d import S3dTrunk
+
+        return S3dTrunk(self.weights_path(), self.origin == "coclr", self.frames_per_node)

@@ -1,0 +1,121 @@
+"""From recordings to encoded chunks, in one process. Extraction and prediction both use it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from auricle import precision
+from auricle.corpus.chunks import Chunk
+from auricle.corpus.decoder import Decoder
+from auricle.corpus.media import Recording, Unreadable
+from auricle.features.store import Encoded
+from auricle.features.view import View
+
+# Values in a batch: on a processor its activations should stay in cache.
+BATCH_VALUES = {"cpu": 500_000, "cuda": 8_000_000}
+
+
+def summarise(frames: Tensor) -> Tensor:
+    """[batch, frames, width] to [batch, STATISTICS, width]."""
+    mean = frames.mean(1)
+    # The floor keeps the gradient finite for a channel that never varies.
+    deviation = (frames - mean[:, None]).square().mean(1).clamp(min=1e-12).sqrt()
+    return torch.stack([mean, deviation, frames.amax(1)], 1)
+
+
+def to_nodes(frames: Tensor, seconds: float, view: View) -> tuple[Tensor, float, float]:
+    """Average frames over windows. Overlapping windows share their frames, so each is encoded once."""
+    first, step = view.encoder.timing() or (seconds / frames.shape[1] / 2, seconds / frames.shape[1])
+    hop = view.encoder.hop or step
+    stride = max(1, round(hop / step))
+    size = min(max(1, round((view.encoder.window or hop) / step)), frames.shape[1])
+    if (size, stride) != (1, 1):
+        frames = nn.functional.avg_pool1d(frames.mT, size, stride, ceil_mode=True).mT
+    return frames, first + (size - 1) * step / 2, stride * step
+
+
+def build_network(view: View) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)  # random weights must be the same in every process
+        return view.encoder.build()
+
+
+class Pipeline:
+    def __init__(self, view: View, decoder: Decoder) -> None:
+        self.view, self.decoder, self.device = view, decoder, precision.device()
+        if view.encoder.finetune:
+            untrained = view.encoder.model_copy(update={"weights": "random"})
+            network = build_network(View(untrained, view.chunking)).get_submodule("front")
+        else:
+            network = build_network(view)
+        self.network = network.eval().requires_grad_(False).to(self.device)
+        reduced = precision.reduced(view.encoder.precision, self.device)
+        for layer in self.network.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+            if reduced and isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
+                layer.weight.data = layer.weight.data.bfloat16()  # or autocast would convert it for every batch
+
+    def run(self, recordings: Iterable[Recording]) -> Iterator[list[Encoded] | Unreadable]:
+        """Each recording's chunks, or why it has none, in order."""
+        results: list[list[Encoded] | Unreadable] = []
+        waiting: list[tuple[list[Encoded], Chunk]] = []
+        held = 0
+        for recording in recordings:
+            results.append(encoded := list[Encoded]())
+            try:
+                for chunk in self.view.encoder.decode(self.decoder, recording, self.view.chunking):
+                    waiting.append((encoded, chunk))
+                    if (held := held + chunk.values.size) >= BATCH_VALUES[self.device.type]:
+                        self._encode(waiting)
+                        held = 0
+                        yield from map(_checked, results[:-1])
+                        del results[:-1]
+            except Unreadable as error:
+                results[-1] = error
+        self._encode(waiting)
+        yield from map(_checked, results)
+
+    def _encode(self, waiting: list[tuple[list[Encoded], Chunk]]) -> None:
+        """Only chunks of one shape share a batch, so that none is padded to match another."""
+        batches = defaultdict(list)
+        for target, chunk in waiting:
+            values = self._padded(chunk.values)
+            batches[values.shape].append((target, chunk, values))
+        waiting.clear()
+        for batch in batches.values():
+            inputs = torch.from_numpy(np.stack([values for _, _, values in batch])).to(self.device)
+            frames, first, step = self._frames(inputs)
+            for (target, chunk, _), values in zip(batch, frames.contiguous().cpu().numpy()):
+                start = chunk.index * self.view.chunking.hop
+                target.append(Encoded(chunk.index, start, chunk.seconds, chunk.lead + first, step, values))
+
+    def _padded(self, values: np.ndarray) -> np.ndarray:
+        encoder = self.view.encoder
+        if encoder.modality == "video":
+            missing, mode = -len(values) % getattr(encoder, "frames_per_node", 1), "edge"
+        else:
+            missing, mode = max(0, round(encoder.min_seconds * encoder.sample_rate) - len(values)), "constant"
+        return np.pad(values, [(0, missing)] + [(0, 0)] * (values.ndim - 1), mode) if missing else values  # type: ignore[call-overload]
+
+    @torch.inference_mode()
+    def _frames(self, inputs: Tensor) -> tuple[Tensor, float, float]:
+        with precision.autocast(self.view.encoder.precision, self.device):
+            frames = self.network(inputs).float()
+        seconds = inputs.shape[1] / self.view.encoder.sample_rate
+        if self.view.form == "statistics":
+            return summarise(frames), seconds / 2, 0.0
+        if self.view.form == "front end":
+            return frames, seconds / frames.shape[1] / 2, seconds / frames.shape[1]
+        return to_nodes(frames, seconds, self.view)
+
+
+def _checked(result: list[Encoded] | Unreadable) -> list[Encoded] | Unreadable:
+    if isinstance(result, Unreadable):
+        return result
+    if not all(np.isfinite(chunk.values).all() for chunk in result):
+        return Unreadable("its features hold NaN or infinite values")
+    return sorted(result, key=lambda chunk: chunk.index)

@@ -1,0 +1,1 @@
+"""The three papers' baselines, a linear model and a majority guess."""

@@ -1,0 +1,1 @@
+"""The audio-visual heterogeneous graph (Shirian et al. 2022)."""

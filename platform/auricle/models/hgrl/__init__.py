@@ -1,0 +1,1 @@
+"""Hierarchical graph representation learning (Hou et al. 2023)."""

@@ -1,0 +1,44 @@
+"""Bresson and Laurent's residual gated graph convolution, dense over a shared topology."""
+
+import torch
+from torch import Tensor, nn
+
+EPSILON = 1e-6
+
+
+class GatedLayer(nn.Module):
+    """Nodes are [batch, node, width] and edges [batch, target, source, width].
+
+    The first layer's edges are one vector, shared by all. The last layer's go nowhere, so it doesn't update them.
+    """
+
+    def __init__(self, before: int, width: int, last: bool) -> None:
+        super().__init__()
+        self.project = nn.Linear(before, 4 * width)  # a node as itself, as a message, as a source and as a target
+        self.edge = nn.Linear(before, width, bias=False)
+        self.node_norm = nn.BatchNorm1d(width)
+        self.edge_norm = None if last else nn.BatchNorm1d(width)
+        self.residual = before == width
+
+    def forward(self, nodes: Tensor, edges: Tensor, links: Tensor | None) -> tuple[Tensor, Tensor]:
+        """`links` lists the real edges as target * nodes + source; None is the complete graph."""
+        own, message, source, target = self.project(nodes).chunk(4, -1)
+        if edges.dim() == 1:
+            raw = (target + self.edge(edges))[:, :, None] + source[:, None]
+        else:
+            raw = self.edge(edges).add_(target[:, :, None]).add_(source[:, None])
+        gates = raw.sigmoid()
+        if links is not None:
+            gates = gates * raw.new_zeros(raw.shape[1] ** 2).index_fill(0, links, 1).view(*raw.shape[1:3], 1)
+        gathered = (gates * message[:, None]).sum(2).float() / (gates.sum(2).float() + EPSILON)
+        new_nodes = self.node_norm((own + gathered).flatten(0, 1)).relu().view_as(own)
+        new_nodes = nodes + new_nodes if self.residual else new_nodes
+        if self.edge_norm is None:
+            return new_nodes, edges
+        if links is None:
+            new_edges = self.edge_norm(raw.flatten(0, 2)).relu_().view_as(raw)
+        else:  # absent edges must stay out of the batch statistics
+            real = raw.flatten(1, 2).index_select(1, links)
+            real = self.edge_norm(real.flatten(0, 1)).relu_().view_as(real)
+            new_edges = torch.zeros_like(raw).flatten(1, 2).index_copy(1, links, real).view_as(raw)
+        return new_nodes, edges.to(raw.dtype) + new_edges if self.residual else new_edges

@@ -1,0 +1,1 @@
+"""Mode-based memory fusion (Priyasad et al. 2022)."""

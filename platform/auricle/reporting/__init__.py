@@ -1,0 +1,1 @@
+"""Views of the records: MLflow, tables, figures and the report page."""

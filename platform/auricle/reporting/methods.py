@@ -1,0 +1,67 @@
+"""A methods paragraph, from what a run recorded."""
+
+from auricle.evaluation.runs import Run
+from auricle.evaluation.statistics import DRAWS
+from auricle.reporting.tables import TITLES
+from auricle.settings import Tree
+
+_PROTOCOLS = {
+    "loso": "leave-one-subject-out cross-validation ({folds} folds)",
+    "losgo": "leave-one-subject-group-out cross-validation ({folds} stratified groups)",
+    "kfold": "stratified {folds}-fold cross-validation, grouped by {unit}",
+    "folds": "the corpus's own {folds} folds",
+    "split": "the corpus's own test split ({tested} recordings)",
+    "nested": "nested cross-validation ({folds} outer folds), grouped by {unit} in both loops",
+}
+_HEADLINES = {
+    "test split": "The search saw validation data only, and only its winner was scored on the test split.",
+    "bias corrected": "The score allows for that selection by bootstrap bias correction (Tsamardinos et al. 2018).",
+    "nested": "Each outer fold had a search of its own, on its training data.",
+}
+
+
+def _encoder(settings: Tree) -> str:
+    state = "fine-tuned " if settings["finetune"] else ""
+    return (
+        state
+        + str(settings.get("network", settings["encoder"]))
+        + (" (random weights)" if settings.get("weights") == "random" else "")
+    )
+
+
+def methods(run: Run) -> str:
+    record = run.record
+    experiment, data, training = record["experiment"], record["data"], record["experiment"]["training"]
+    unit = "recording" if data["subjects"] is None else "subject"
+    encoders = " and ".join(dict.fromkeys(map(_encoder, experiment["inputs"].values())))
+    protocol = _PROTOCOLS[experiment["protocol"]["name"]].format(unit=unit, **data)
+    if record["kind"] == "train" and experiment["protocol"]["name"] != "split":
+        protocol = f"one held-out fold ({data['tested']} recordings)"
+    chunks = experiment["chunks"]
+    sentences = [
+        f"We evaluated the {experiment['model']['name']} model on {data['recordings']} recordings"
+        + (f" from {data['subjects']} subjects" if data["subjects"] else "")
+        + f", using {protocol} and {data['seeds']} seed{'s' * (data['seeds'] > 1)}.",
+        f"Recordings were cut into chunks of up to {chunks['seconds']:g} s with {chunks['overlap']:.0%} overlap and "
+        f"encoded with {encoders}; a recording's chunks stayed in one fold, and their scores were averaged.",
+    ]
+    search = record.get("search")
+    if record["parameters"] and not (search and search["headline"] == "nested"):
+        watched = "accuracy" if training["monitor"] == "accuracy" and run.task.single_label else "loss"
+        sentences.append(
+            f"The network ({record['parameters']:,} parameters) was trained with AdamW (learning rate "
+            f"{training['learning_rate']:.2g}, batches of up to {training['batch_size']}) for up to "
+            f"{training['epochs']} epochs, and the {training['checkpoint']} epoch with the best validation {watched} was kept."
+        )
+    if search:
+        raced = ", stopping trials that a paired test showed would not gain" if search["racing"] else ""
+        sentences.append(
+            f"Settings were chosen by {TITLES[search['metric']].lower()} among {len(search['trials'])} trials proposed "
+            f"by TPE{raced}. {_HEADLINES[search['headline']]}"
+        )
+    versions = ", ".join(f"{name} {number}" for name, number in record["versions"].items())
+    sentences.append(
+        f"Metrics were computed on pooled held-out predictions and averaged over seeds, with 95% intervals from "
+        f"{DRAWS:,} bootstrap resamples of {unit}s. Software: {versions}."
+    )
+    return " ".join([*sentences, *record["notes"]])

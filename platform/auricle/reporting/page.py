@@ -1,0 +1,48 @@
+"""The report: one HTML file that fetches nothing."""
+
+import base64
+
+import jinja2
+import numpy as np
+
+from auricle.evaluation.predictions import named
+from auricle.evaluation.runs import Run, row_scores
+from auricle.reporting.canvas import Figure
+from auricle.reporting.methods import methods
+from auricle.reporting.tables import TITLES, ScoreTable, best_trials, show, spread
+from auricle.settings import Tree, flatten
+
+WORST = 15
+
+
+def worst_recordings(run: Run) -> list[Tree]:
+    predictions, task = run.predictions, run.task
+    rows, mean = run.table("predictions").query("seed == 0"), predictions.scores.mean(0)
+    scores, errors = row_scores(predictions), np.abs(mean - predictions.targets)[:, : len(task.classes) or None].sum(1)
+
+    def text(values: np.ndarray) -> str:
+        (name,) = named(task, values[None])
+        classes = ", ".join(name) or "none" if isinstance(name, list) else name
+        return "; ".join(filter(None, [classes, f"{values[-1]:.2f}" if task.rating else None]))
+
+    return [
+        {
+            "file": rows["file"].iloc[at],
+            "subject": rows["subject"].fillna("").iloc[at],
+            "given": text(predictions.targets[at]),
+            "predicted": text(mean[at]),
+            "score": f"{scores[at]:.2f}",
+        }
+        for at in np.lexsort((-errors, scores))[:WORST]
+    ]
+
+
+def render(runs: list[Run], figures: dict[str, list[Figure]], table: ScoreTable, comparison: Tree | None) -> str:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("auricle.reporting", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    pages.filters |= {"show": show, "spread": spread, "base64": lambda content: base64.b64encode(content).decode()}
+    pages.globals |= {"methods": methods, "worst": worst_recordings, "best_trials": best_trials, "flatten": flatten}
+    return pages.get_template("report.html").render(
+        runs=runs, figures=figures, table=table, comparison=comparison, titles=TITLES
+    )

@@ -1,0 +1,150 @@
+"""Score tables, as CSV and LaTeX in which users' text stays text."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+
+from auricle.evaluation.metrics import LOWER_IS_BETTER
+from auricle.evaluation.runs import Run
+from auricle.experiment.files import Column
+from auricle.settings import Tree
+
+TITLES = {
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy": "Accuracy",
+    "f1": "F-score",
+    "roc_auc": "ROC-AUC",
+    "map": "mAP",
+    "r2": "R2",
+    "mse": "MSE",
+    "mae": "MAE",
+    "coarse_accuracy": "Coarse accuracy",
+    "all_absent_accuracy": "All-absent accuracy",
+    "mean_rating_mse": "Mean-rating MSE",
+}
+_LATEX = {
+    **{mark: "\\" + mark for mark in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''"},
+}
+
+
+def show(estimate: Tree | None, interval: bool = True) -> str:
+    """0.912 [0.860, 0.950]"""
+    if not estimate or estimate["mean"] is None:
+        return "n/a"
+    if isinstance(estimate["mean"], int) and "low" not in estimate:
+        return f"{estimate['mean']:,}"
+    bounds = f" [{estimate['low']:.3f}, {estimate['high']:.3f}]" if interval and estimate.get("low") is not None else ""
+    return f"{estimate['mean']:.3f}{bounds}"
+
+
+def spread(estimate: Tree | None) -> str:
+    return f"{estimate['seed_std']:.3f}" if estimate and estimate.get("seed_std") is not None else "n/a"
+
+
+def metric_columns(results: list[Tree]) -> tuple[Column, ...]:
+    names = dict.fromkeys(name for result in results for name in result["metrics"])
+    return tuple(Column(name=TITLES[name], metric=name) for name in names)
+
+
+def table_cells(column: Column, result: Tree) -> dict[str, Tree | None]:
+    if column.metric == "parameters":
+        return {column.name: {"mean": result["parameters"]} if result["parameters"] else None}
+    if column.metric == "recall":
+        return {f"{name} {column.name}": found["recall"] for name, found in result["by_class"][column.level].items()}
+    return {column.name: result["levels"][column.level].get(column.metric)}
+
+
+def latex_text(text: str) -> str:
+    """pdfLaTeX stops at letters that its fonts lack, so those past Latin-1 are given by code point."""
+
+    def letter(one: str) -> str:
+        plain = one < "\x80" or (one.isalpha() and one < "\u0100" and one not in "ÐðÞþ")
+        return _LATEX.get(one, one) if plain else f"{{[}}U+{ord(one):04X}{{]}}"
+
+    return "".join(map(letter, re.sub(r"[\s\x00-\x1f\x7f]+", " ", text)))
+
+
+def spreadsheet_text(text: str) -> str:
+    return f"'{text}" if text.lstrip()[:1] in ("=", "+", "-", "@") or text[:1] in ("\t", "\r") else text
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    runs: list[str]
+    rows: dict[str, list[Tree | None]]  # for each metric or class, each run's estimate
+    notes: list[str]
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        writer, parts = csv.writer(text), ("mean", "low", "high", "seed_std")
+        writer.writerow(["run", "measure", *parts, "notes"])
+        for at, run in enumerate(self.runs):
+            for name, cells in self.rows.items():
+                if cell := cells[at]:
+                    texts = map(spreadsheet_text, (run, name))
+                    writer.writerow([*texts, *map(cell.get, parts), spreadsheet_text(" ".join(self.notes))])
+        return "\ufeff" + text.getvalue()  # Excel needs the mark to read UTF-8
+
+    def latex(self) -> str:
+        """A table to \\input, with no package needed."""
+        header, *body = (
+            " & ".join(map(latex_text, row)) + r" \\"
+            for row in [["", *self.runs], *([name, *map(show, cells)] for name, cells in self.rows.items())]
+        )
+        caption = latex_text(" ".join(["Means over seeds with 95% intervals.", *self.notes]))
+        lines = [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{caption}}}",
+            rf"\begin{{tabular}}{{l{'c' * len(self.runs)}}}",
+        ]
+        return "\n".join([*lines, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table}", ""])
+
+
+def score_table(runs: list[Run]) -> ScoreTable:
+    columns = []
+    for run in runs:
+        record, corrected = run.record, "uncorrected" in run.record
+        column = {TITLES[name]: found for name, found in run.metrics.items()}
+        lead, mark = next(iter(run.metrics)), ", uncorrected" if corrected else ""
+        column |= {f"{TITLES[lead]}, uncorrected": record["uncorrected"][lead]} if corrected else {}
+        column |= {
+            f"{TITLES[lead]} by {level}{mark}": found[lead]
+            for level, found in record["levels"].items()
+            if level != "recording"
+        }
+        column |= {f"{name} recall{mark}": found["recall"] for name, found in record["by_class"]["recording"].items()}
+        columns.append(column)
+    names = dict.fromkeys(name for column in columns for name in column)
+    notes = list(dict.fromkeys(note for run in runs for note in run.record["notes"]))
+    return ScoreTable(
+        [run.name for run in runs], {name: [column.get(name) for column in columns] for name in names}, notes
+    )
+
+
+def best_trials(search: Tree, most: int = 8) -> list[Tree]:
+    """Complete trials by score, then stopped ones by their estimate, with their cells as text."""
+    sign = 1 if search["metric"] in LOWER_IS_BETTER else -1
+    ranked = sorted(
+        (trial for trial in search["trials"] if trial["state"] != "failed"),
+        key=lambda trial: (
+            trial["score"] is None,
+            sign * (trial["estimate"] if trial["score"] is None else trial["score"]),
+        ),
+    )
+    return [
+        {
+            "trial": f"{trial['outer_fold']}.{trial['number']}" if trial["outer_fold"] else str(trial["number"]),
+            "score": f"~{trial['estimate']:.3f}" if trial["score"] is None else f"{trial['score']:.3f}",
+            "state": trial["state"],
+            "fits": str(trial["fits"]),
+            "settings": ", ".join(
+                f"{key.partition('.')[2]}={format(value, '.3g') if isinstance(value, float) else value}"
+                for key, value in trial["parameters"].items()
+            ),
+        }
+        for trial in ranked[:most]
+    ]

@@ -1,0 +1,1 @@
+"""Search spaces, racing, the Tune and Optuna driver, and the correction for having searched."""

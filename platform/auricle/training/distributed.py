@@ -1,0 +1,97 @@
+"""One fit on several workers with Ray Train. Each runs the same loop on its share of every batch."""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from auricle.cluster.runtime import Cluster, plain_errors, require_shared
+from auricle.cluster.storage import Workspace
+from auricle.errors import RunFailed
+from auricle.training.config import Fit, Outcome, Recipe
+
+MAX_RESTARTS = 3
+CHECKPOINT_SHARE = 0.05  # of the training time, at most
+
+
+@dataclass(frozen=True)
+class Assignment:
+    recipe: Recipe
+    fit: Fit
+    targets: np.ndarray
+    features: Any  # what `open_feed` takes
+    workspace: Workspace
+    # The first worker calls it with the outcome and the weights, so neither depends on the driver's survival.
+    deliver: Callable[[Outcome, bytes], None]
+
+    @property
+    def folder(self) -> str:
+        return f"checkpoints/{self.fit.key}"
+
+    def epochs_saved(self) -> int:
+        name = f"{self.folder}/epochs"
+        return int(self.workspace.read(name)) if self.workspace.exists(name) else 0
+
+
+def _work(config: dict[str, Any]) -> None:
+    from safetensors.torch import load, save
+    from torch import distributed
+
+    from auricle.precision import prepare_worker
+    from auricle.training.feed import open_feed
+    from auricle.training.loop import Trainer
+
+    job: Assignment = config["assignment"]
+    prepare_worker(config["threads"])
+    require_shared(job.workspace)
+    trainer = Trainer(job.recipe, open_feed(job.features), job.targets, [job.fit])
+    name, first = f"{job.folder}/state.safetensors", trainer.rank == 0
+    saved = [job.workspace.read(name) if first and job.workspace.exists(name) else None]
+    distributed.broadcast_object_list(saved)
+    if (state := saved.pop()) is not None:
+        trainer.resume(load(state))
+    due = 0.0
+    while not trainer.selection.done:
+        trainer.run_epoch()
+        if first and (now := time.monotonic()) >= due:
+            job.workspace.write(name, save({key: value.contiguous() for key, value in trainer.checkpoint().items()}))
+            job.workspace.write(f"{job.folder}/epochs", str(trainer.selection.epochs).encode())
+            due = now + (time.monotonic() - now) / CHECKPOINT_SHARE
+    (outcome,) = trainer.finish()
+    if first:
+        job.deliver(outcome, save({key: values[0].contiguous() for key, values in trainer.stack.state.items()}))
+
+
+def train_distributed(job: Assignment, cluster: Cluster) -> None:
+    """Train until the fit is delivered, starting from its checkpoint if it has one."""
+    import ray.train
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    request = cluster.request()
+    resources = {"CPU": request["num_cpus"]} | ({"GPU": request["num_gpus"]} if request["num_gpus"] else {})
+    system, path = job.workspace.locate(job.folder)
+    trainer = TorchTrainer(
+        _work,
+        train_loop_config={"assignment": job, "threads": cluster.compute.cpus},
+        torch_config=TorchConfig(backend="cpu:gloo,cuda:nccl" if "GPU" in resources else "gloo"),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=cluster.compute.workers or 1, use_gpu="GPU" in resources, resources_per_worker=resources
+        ),
+        run_config=ray.train.RunConfig(
+            name=f"auricle-{uuid.uuid4().hex[:12]}",
+            storage_path=path,
+            storage_filesystem=system,
+            failure_config=ray.train.FailureConfig(max_failures=MAX_RESTARTS),
+        ),
+    )
+    try:
+        with plain_errors():
+            trainer.fit()
+    except ray.train.TrainingFailedError as error:
+        raise RunFailed(f"Training failed {MAX_RESTARTS + 1} times; the same command resumes it.\n{error}") from None
+    job.workspace.delete(job.folder)

@@ -1,0 +1,55 @@
+"""Running fits in this process, without Ray, stacked where that is faster."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from auricle.training.config import Fit, Outcome, Recipe
+from auricle.training.feed import Feed
+from auricle.training.loop import Trainer
+from auricle.training.network import Network
+
+# A stack is fastest while its weights, gradients and moments stay in the last-level cache.
+CPU_STACK_BYTES = 32 << 20
+BYTES_PER_WEIGHT = 16
+CHECKPOINTED_BYTES_PER_WEIGHT = 32
+BYTES_PER_INPUT_VALUE = 64  # with the activations that it gives rise to
+
+
+def stack_size(recipe: Recipe, feed: Feed, gpu_share: float) -> int:
+    on_gpu = feed.device.type == "cuda"
+    if not (on_gpu or recipe.small):
+        return 1
+    weights = sum(weight.numel() for weight in Network(recipe).parameters())
+    if not on_gpu:
+        return max(1, CPU_STACK_BYTES // (BYTES_PER_WEIGHT * weights))
+    values = sum(int(feed.lengths[name].max()) * width for name, width in recipe.widths.items())
+    each = CHECKPOINTED_BYTES_PER_WEIGHT * weights + BYTES_PER_INPUT_VALUE * values * recipe.training.batch_size
+    return max(1, int(torch.cuda.mem_get_info()[0] * gpu_share / 2) // each)
+
+
+def stacks(recipe: Recipe, fits: list[Fit], size: int) -> Iterator[list[Fit]]:
+    """Only fits with equal batches share a stack, so that each trains as it would alone."""
+    alike = defaultdict(list)
+    for fit in fits:
+        alike[recipe.training.batches(len(fit.train))].append(fit)
+    for group in alike.values():
+        for part in np.array_split(np.arange(len(group)), -(-len(group) // size)):
+            yield [group[at] for at in part]
+
+
+def out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
+def train_stack(recipe: Recipe, feed: Feed, targets: np.ndarray, fits: list[Fit]) -> list[Outcome]:
+    """Train fits together, or in halves if they don't fit in memory."""
+    try:
+        return Trainer(recipe, feed, targets, fits).run()
+    except (MemoryError, RuntimeError) as error:
+        if len(fits) == 1 or not out_of_memory(error):
+            raise
+    half = len(fits) // 2
+    return train_stack(recipe, feed, targets, fits[:half]) + train_stack(recipe, feed, targets, fits[half:])

@@ -1,0 +1,166 @@
+"""The training loop. It runs one fit, a stack of fits, or one worker's share of a data-parallel fit."""
+
+import time
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+
+from auricle import precision
+from auricle.models.nodes import Inputs
+from auricle.models.together import summed, workers
+from auricle.training.config import Fit, Outcome, Recipe
+from auricle.training.feed import Feed, shared_tensor
+from auricle.training.losses import sample_losses, to_scores
+from auricle.training.selection import Selection
+from auricle.training.stack import Adam, Stack
+from auricle.training.statistics import fit_scalers
+
+EVALUATION_BATCHES = 2  # without gradients, this many training batches fit at once
+
+
+class Trainer:
+    """Fits in one stack must have the same `training.batches`."""
+
+    def __init__(self, recipe: Recipe, feed: Feed, targets: np.ndarray, fits: list[Fit]) -> None:
+        self.started = time.perf_counter()
+        self.recipe, self.config, self.feed, self.fits = recipe, recipe.training, feed, fits
+        self.rank = distributed.get_rank() if workers() > 1 else 0
+        self.steps, self.batch = self.config.batches(len(fits[0].train))
+        self.targets = shared_tensor(targets, feed.device)
+        self.stack = Stack(recipe, [fit.seed for fit in fits], feed.device)
+        self.adam = Adam(self.stack.tensors, self.config.weight_decay, self.config.encoder_rate)
+        fit_scalers(self.stack.state, recipe, feed, targets, fits)
+        labels = targets[:, recipe.task.class_columns]
+        weights = [self.config.class_weights(labels[fit.train], recipe.task.multilabel) for fit in fits]
+        self.class_weights = torch.tensor(np.stack(weights), dtype=torch.float32, device=feed.device)
+        self.validation, real = _padded([fit.validation for fit in fits])
+        self.validation_shares = torch.from_numpy(_shares(real, labels[self.validation], recipe)).to(feed.device)
+        self.selection = Selection(self.stack, self.config)
+
+    def _targets(self, rows: np.ndarray) -> Tensor:
+        targets = self.targets[torch.from_numpy(rows).to(self.feed.device, non_blocking=True)]
+        if self.recipe.task.rating:
+            scale = self.stack.state["rating_scale"]
+            targets[..., -1] = (targets[..., -1] - scale[:, :1]) / scale[:, 1:]
+        return targets
+
+    def step(self, inputs: Inputs, rows: np.ndarray, rate: float) -> Tensor:
+        """Train on one batch and return each fit's loss. Nothing here waits for the device."""
+        with precision.autocast(self.config.precision, self.feed.device):
+            outputs = self.stack(inputs)
+        losses = sample_losses(outputs, self._targets(rows), self.class_weights, self.recipe).mean(1)
+        self.adam.step(losses.sum(), rate)
+        return losses.detach()
+
+    def run_epoch(self) -> None:
+        epoch, share = self.selection.epochs, -(-self.batch // workers())
+        # Seeded afresh each epoch, so that neither a restart nor a neighbour changes the draws.
+        seeds = [[fit.seed, zlib.crc32(fit.fold.encode()), epoch] for fit in self.fits]
+        torch.manual_seed(zlib.crc32(repr([seeds[0], self.rank]).encode()))
+        orders = [self.feed.shuffle(fit.train, np.random.default_rng(seed)) for fit, seed in zip(self.fits, seeds)]
+        plan = np.stack([np.resize(order, (self.steps, self.batch)) for order in orders], 1)  # [step, fit, sample]
+        batches = list(plan.take(range(self.rank * share, (self.rank + 1) * share), 2, mode="wrap"))
+        self.stack.network.train()
+        total = torch.zeros(len(self.fits), device=self.feed.device)
+        for step, (rows, inputs) in enumerate(zip(batches, self.feed.batches(batches)), epoch * self.steps):
+            total += self.step(inputs, rows, self.config.rate(step, self.steps))
+        measures = torch.stack([summed(total) / (workers() * self.steps), *self._validate()])
+        self.selection.record(measures.cpu().numpy(), by_accuracy=self.recipe.task.single_label)
+
+    def _validate(self) -> tuple[Tensor, Tensor]:
+        outputs, targets = self._outputs(self.validation, self.config.precision), self._targets(self.validation)
+        # The shares balance the classes already.
+        weights = self.class_weights if self.recipe.task.multilabel else torch.ones_like(self.class_weights)
+        loss = (sample_losses(outputs, targets, weights, self.recipe) * self.validation_shares).sum(1)
+        logits, labels = (values[..., self.recipe.task.class_columns] for values in (outputs, targets))
+        if self.recipe.task.single_label:
+            right = (logits.argmax(-1) == labels.argmax(-1)).float()
+        else:
+            right = ((logits > 0) == (labels > 0)).float().mean(-1)
+        return loss, (right * self.validation_shares).sum(1)
+
+    def _infer(self, rows: np.ndarray, mode: str, explain: bool = False) -> Iterator[tuple[slice, Any]]:
+        """Each batch of `rows` goes to exactly one worker."""
+        size = min(EVALUATION_BATCHES * self.config.batch_size, -(-rows.shape[1] // workers()))
+        parts = [slice(at, at + size) for at in range(0, rows.shape[1], size)][self.rank :: workers()]
+        self.stack.network.eval()
+        for part, inputs in zip(parts, self.feed.batches([rows[:, part] for part in parts]) if parts else ()):
+            with torch.no_grad(), precision.autocast(mode, self.feed.device):
+                result = self.stack(inputs, explain)
+            yield part, result
+
+    def _outputs(self, rows: np.ndarray, mode: str) -> Tensor:
+        outputs = torch.zeros(*rows.shape, self.recipe.task.outputs, device=self.feed.device)
+        for part, result in self._infer(rows, mode):
+            outputs[:, part] = result
+        return summed(outputs)
+
+    def finish(self) -> list[Outcome]:
+        """Score the test rows in float32 at both checkpoints, and leave the chosen one in the stack."""
+        rows, real = _padded([fit.test for fit in self.fits])
+        scores = {}
+        for checkpoint in ("first", "last"):
+            self.stack.restore(self.selection.states[checkpoint])
+            outputs = self._outputs(rows, "float32")
+            scores[checkpoint] = to_scores(outputs, self.recipe, self.stack.state["rating_scale"]).cpu().numpy()
+        details = self._details(rows, real) if hasattr(self.stack.network.model, "explain") else {}
+        if self.config.checkpoint == "first":
+            self.stack.restore(self.selection.states["first"])
+        parameters = sum(weight.numel() for weight in self.adam.weights.values()) // len(self.fits)
+        seconds = (time.perf_counter() - self.started) / len(self.fits)
+        outcomes = []
+        for at, fit in enumerate(self.fits):
+            own = np.stack([scores["first"][at], scores["last"][at]])[:, : len(fit.test)]
+            if self.selection.diverged[at] or not np.isfinite(own).all():
+                outcomes.append(Outcome.failed(fit, "training diverged; lower training.learning_rate"))
+            else:
+                explained = {name: values[at] for name, values in details.items()}
+                curves = self.selection.curves(at)
+                outcomes.append(Outcome(fit.key, fit.fold, fit.seed, own, curves, explained, parameters, seconds))
+        return outcomes
+
+    def _details(self, rows: np.ndarray, real: np.ndarray) -> dict[str, np.ndarray]:
+        """What the model explains of itself, averaged over the test rows that this worker sees."""
+        totals: dict[str, np.ndarray] = {}
+        seen = np.zeros((len(rows), 1), np.float32)
+        for part, result in self._infer(rows, "float32", explain=True):
+            seen += real[:, part].sum(1, keepdims=True)
+            for name, values in result.items():
+                totals[name] = totals.get(name, 0) + (values.flatten(2).cpu().numpy() * real[:, part, None]).sum(1)
+        return {name: total / seen.clip(min=1) for name, total in totals.items()}
+
+    def run(self) -> list[Outcome]:
+        while not self.selection.done:
+            self.run_epoch()
+        return self.finish()
+
+    def checkpoint(self) -> dict[str, Tensor]:
+        """Everything that a restart needs. The tensors are the live ones."""
+        parts = {"weights": self.stack.state, "moments": self.adam.moments, **self.selection.states}
+        flat = {f"{part}/{name}": tensor for part, state in parts.items() for name, tensor in state.items()}
+        return flat | {"steps": self.adam.steps, "history": torch.from_numpy(np.stack(self.selection.history))}
+
+    def resume(self, saved: dict[str, Tensor]) -> None:
+        for measures in saved["history"].numpy():
+            self.selection.record(measures, by_accuracy=self.recipe.task.single_label)
+        for name, tensor in self.checkpoint().items():
+            tensor.copy_(saved[name])
+
+
+def _padded(rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """[fit, longest] rows, each fit repeating its own, and which of them count."""
+    longest = max(map(len, rows))
+    return np.stack([np.resize(own, longest) for own in rows]), np.arange(longest) < np.c_[list(map(len, rows))]
+
+
+def _shares(real: np.ndarray, labels: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """Each validation row's share of its fit's score. Classes count equally unless class weights are off."""
+    shares = real.astype(np.float32)
+    if recipe.task.single_label and recipe.training.class_weight != "none":
+        counts = (labels * shares[..., None]).sum(1, keepdims=True)
+        shares /= (labels * counts).sum(-1)
+    return shares / shares.sum(1, keepdims=True)

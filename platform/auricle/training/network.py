@@ -1,0 +1,75 @@
+"""A model with what surrounds it: scalers fitted on its training rows, and any encoder that trains with it."""
+
+import torch
+from torch import Tensor, nn
+
+from auricle.features.pipeline import summarise, to_nodes
+from auricle.features.view import STATISTICS, View
+from auricle.models.nodes import Inputs, Nodes
+from auricle.training.config import Recipe
+
+
+class Scaler(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.mean, self.scale = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(width))
+
+    def forward(self, nodes: Nodes) -> Nodes:
+        values, kind = (nodes.values - self.mean).mul_(self.scale), nodes.values.device.type
+        return nodes._replace(
+            values=values.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else values
+        )
+
+
+class Tuned(nn.Module):
+    """An encoder's trunk, applied to its stored front end."""
+
+    def __init__(self, view: View, pretrained: bool) -> None:
+        super().__init__()
+        encoder = view.encoder if pretrained else view.encoder.model_copy(update={"weights": "random"})
+        staged = encoder.build().eval()
+        self.view, self.trunk = view, staged.get_submodule("trunk")
+        with torch.no_grad():
+            width = staged(torch.zeros(1, round(encoder.min_seconds * encoder.sample_rate))).shape[-1]
+        self.width = width * max(1, len(view.statistics))
+
+    def forward(self, nodes: Nodes) -> Nodes:
+        # A training batch is padded by repetition and runs as one, for batch norm's sake.
+        # Otherwise each length runs apart, so that padding can't change a prediction.
+        if self.training:
+            return self._encode(nodes.values, nodes.times)
+        lengths = nodes.mask.sum(1).clamp(min=1)
+        groups = [(lengths == length).nonzero()[:, 0] for length in lengths.unique()]
+        parts = [self._encode(nodes.values[at, : lengths[at[0]]], nodes.times[at, : lengths[at[0]]]) for at in groups]
+        order = torch.cat(groups).argsort()
+        padded = (nn.utils.rnn.pad_sequence([row for part in field for row in part], True) for field in zip(*parts))
+        return Nodes(*(field[order] for field in padded))
+
+    def _encode(self, front: Tensor, times: Tensor) -> Nodes:
+        frames, first, step = self.trunk(front).float(), 0.0, 0.0
+        if self.view.statistics:
+            frames = summarise(frames)[:, [STATISTICS.index(name) for name in self.view.statistics]].flatten(1)[:, None]
+        else:
+            frames, first, step = to_nodes(frames, float(times[0, -1] + times[0, 0]), self.view)
+        position = torch.arange(frames.shape[1], device=frames.device).expand(frames.shape[:2])
+        # The features drift as the trunk learns, so a fitted scaler would go stale.
+        return Nodes(nn.functional.layer_norm(frames, frames.shape[-1:]), position >= 0, first + position * step)
+
+
+class Network(nn.Module):
+    def __init__(self, recipe: Recipe, pretrained: bool = True) -> None:
+        super().__init__()
+        stages: dict[str, Tuned | Scaler] = {
+            name: Tuned(view, pretrained) if view.encoder.finetune else Scaler(recipe.widths[name])
+            for name, view in recipe.views.items()
+        }
+        self.inputs = nn.ModuleDict(stages)
+        self.model = recipe.model.build({name: stage.width for name, stage in stages.items()}, recipe.task)
+        self.rating_scale = nn.Buffer(torch.tensor([0.0, 1.0]))
+
+    def forward(self, inputs: Inputs, explain: bool = False) -> Tensor | dict[str, Tensor]:
+        prepared = {name: stage(inputs[name]) for name, stage in self.inputs.items()}
+        if explain:
+            return self.model.explain(prepared)  # type: ignore[operator]
+        return self.model(prepared).float()

@@ -1,0 +1,52 @@
+"""Choosing checkpoints and stopping early, from validation measures alone, for each fit of a stack."""
+
+import numpy as np
+
+from auricle.training.config import TrainingConfig
+from auricle.training.stack import Stack
+
+TIE = 1e-6  # accuracies that are equal but for rounding
+
+
+class Selection:
+    def __init__(self, stack: Stack, config: TrainingConfig) -> None:
+        self.stack, self.config = stack, config
+        self.history: list[np.ndarray] = []  # for each epoch, [3, fit]
+        self.best = np.full(stack.size, -np.inf)
+        self.improved_at = np.zeros(stack.size, int)
+        self.trained = np.zeros(stack.size, int)
+        self.running = np.ones(stack.size, bool)
+        self.diverged = np.zeros(stack.size, bool)
+        self.states = {"first": stack.snapshot(), "last": stack.snapshot()}
+
+    @property
+    def epochs(self) -> int:
+        return len(self.history)
+
+    @property
+    def done(self) -> bool:
+        return self.epochs >= self.config.epochs or not self.running.any()
+
+    def curves(self, fit: int) -> np.ndarray:
+        return np.stack(self.history, -1)[:, fit, : self.trained[fit]]
+
+    def record(self, measures: np.ndarray, by_accuracy: bool) -> None:
+        """Take an epoch's training loss, validation loss and validation accuracy."""
+        self.history.append(measures)
+        self.diverged |= self.running & ~np.isfinite(measures[:2]).all(0)
+        self.running &= ~self.diverged
+        self.trained += self.running
+        score, tie = (measures[2], TIE) if by_accuracy and self.config.monitor == "accuracy" else (-measures[1], 0)
+        better = self.running & (score > self.best + tie)
+        self._keep("first", better)
+        self._keep("last", self.running & (score >= self.best - tie))
+        self.best[better], self.improved_at[better] = score[better], self.epochs
+        if self.config.patience:
+            self.running &= self.epochs - np.maximum(self.improved_at, self.config.patience_from) < self.config.patience
+
+    def _keep(self, checkpoint: str, fits: np.ndarray) -> None:
+        # Runs of neighbouring fits are copied as slices, with no temporary and no wait for the device.
+        runs = np.flatnonzero(np.diff(fits, prepend=False, append=False)).reshape(-1, 2).tolist()
+        for name, kept in self.states[checkpoint].items():
+            for start, stop in runs:
+                kept[start:stop] = self.stack.state[name][start:stop]

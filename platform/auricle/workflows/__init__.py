@@ -1,0 +1,1 @@
+"""The public functions. Each returns what its command prints with --json."""
