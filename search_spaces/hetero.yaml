@@ -13,6 +13,9 @@ model.cross_dilation: {low: 1, high: 3, first: 1}
 model.width: {choices: [64, 128, 256, 512], first: 512}
 model.layers: {low: 1, high: 4, first: 4}
 model.residual: {choices: [true, false], first: false}
+# Below 1, and with some clips' pictures hidden, a small corpus is less easily memorised by its video.
+model.video_gain: {choices: [0.03, 0.1, 0.3, 1.0], first: 1.0}
+model.video_dropout: {choices: [0.0, 0.25, 0.5], first: 0.0}
 
 training.focal_gamma: {low: 0.0, high: 3.0, step: 0.5, first: 2.0}
 training.class_weight: {choices: [none, sqrt, balanced], first: none}

@@ -1,5 +1,7 @@
 """Notes and progress, on standard error."""
 
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +16,20 @@ _stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 def say(message: str) -> None:
     _stderr.print(message, soft_wrap=True)
+
+
+@contextmanager
+def redirected(descriptor: int, target: int) -> Iterator[None]:
+    """Send a file descriptor elsewhere, for native code and child processes too."""
+    sys.stdout.flush()
+    kept = os.dup(descriptor)
+    os.dup2(target, descriptor)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, descriptor)
+        os.close(kept)
 
 
 def duration(seconds: float) -> str:

@@ -2,11 +2,8 @@
 
 import inspect
 import json
-import os
 import re
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -61,22 +58,10 @@ _INPUT = Annotated[
 ]
 
 
-@contextmanager
-def _stdout_reserved() -> Iterator[None]:
-    """Whatever a library or its child processes print goes to standard error."""
-    sys.stdout.flush()
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(kept, 1)
-        os.close(kept)
-
-
 def deliver(work: Callable[[], dict[str, Any]], as_json: bool, view: str) -> None:
-    with _stdout_reserved():
+    from auricle.console import redirected
+
+    with redirected(1, 2):  # whatever a library prints goes to standard error
         result = work()
     if as_json:
         print(json.dumps(result, allow_nan=False))

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from auricle.cluster.private import LOOPBACK_ONLY, private_environment
 from auricle.cluster.storage import MARKER, Workspace
+from auricle.console import redirected
 from auricle.errors import RunFailed, UserError
 from auricle.plugins import PLUGINS
 from auricle.settings import Settings
@@ -20,6 +21,8 @@ SMALL_FITS_PER_GPU = 4
 
 _QUIET = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_DISABLE_IMPORT_WARNING": "1",
     "RAY_IGNORE_UNHANDLED_ERRORS": "1",
@@ -116,18 +119,27 @@ def _start(address: str | None) -> None:
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if not private:
         try:
-            ray.init(address=address, **quiet)
+            with _muted():
+                ray.init(address=address, **quiet)
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise UserError(f"The Ray cluster at {address} can't be joined: {error} Check --address.") from None
         return
     before = os.environ.copy()
     os.environ.update(changes := private_environment())
     try:
-        ray.init(address="local", include_dashboard=False, **quiet)
+        with _muted():
+            ray.init(address="local", include_dashboard=False, **quiet)
     finally:
         for name in changes:
             os.environ.pop(name, None)
         os.environ.update(before)
+
+
+@contextmanager
+def _muted() -> Iterator[None]:
+    """Ray's native code announces itself on both streams, whatever its log level."""
+    with open(os.devnull, "wb") as nowhere, redirected(1, nowhere.fileno()), redirected(2, nowhere.fileno()):
+        yield
 
 
 def require_shared(workspace: Workspace) -> None:

@@ -46,11 +46,11 @@ def estimates(predictions: Predictions, only: str | None = None) -> dict[str, Es
     for name, values in measure(predictions, np.r_[np.ones((1, units)), bootstrap_weights(units)], only).items():
         mean, (low, high) = values[0].mean(), interval(values[1:].mean(1), units)
         kind, _, one_class = name.partition("/")
-        if kind in _PROPORTIONS and low == high:
-            # No draw can show an error that the sample lacks, so use the exact binomial bound.
+        if kind in _PROPORTIONS:
+            # No draw can show an error that the sample lacks. A sample this size may miss this share of cases.
             members = predictions.targets[:, predictions.task.classes.index(one_class)].sum() if one_class else None
-            bound = (ALPHA / 2) ** (1 / (members or len(predictions.targets)))
-            low, high = (bound, 1) if mean == 1 else (0, 1 - bound) if mean == 0 else (low, high)
+            missed = 1 - (ALPHA / 2) ** (1 / (members or len(predictions.targets)))
+            low, high = np.minimum(low, mean * (1 - missed)), np.maximum(high, mean + missed * (1 - mean))
         spread = values[0].std(ddof=1) if values.shape[1] > 1 else np.nan
         found[name] = {"mean": number(mean), "low": number(low), "high": number(high), "seed_std": number(spread)}
     return found

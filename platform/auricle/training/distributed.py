@@ -1,6 +1,8 @@
 """One fit on several workers with Ray Train. Each runs the same loop on its share of every batch."""
 
 import logging
+import os
+import socket
 import time
 import uuid
 from collections.abc import Callable
@@ -8,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import psutil
 
 from auricle.cluster.runtime import Cluster, plain_errors, require_shared
 from auricle.cluster.storage import Workspace
@@ -37,9 +40,27 @@ class Assignment:
         return int(self.workspace.read(name)) if self.workspace.exists(name) else 0
 
 
+def _join_team(use_nccl: bool) -> None:
+    """TorchTrainer would do this too, but its rendezvous listens on every interface and its driver imports torch."""
+    import ray.train.collective
+    from torch import distributed
+
+    context, host = ray.train.get_context(), ray.util.get_node_ip_address()
+    rank, size = context.get_world_rank(), context.get_world_size()
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(found.address == host for found in addresses):
+            os.environ.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), interface))
+    listener = socket.create_server((host, 0)) if rank == 0 else None
+    address = ray.train.collective.broadcast_from_rank_zero(listener and listener.getsockname())
+    store = distributed.TCPStore(*address[:2], size, rank == 0, master_listen_fd=listener and listener.detach())
+    distributed.init_process_group(
+        "cpu:gloo,cuda:nccl" if use_nccl else "gloo", store=store, rank=rank, world_size=size
+    )
+
+
 def _work(config: dict[str, Any]) -> None:
     from safetensors.torch import load, save
-    from torch import distributed
+    from torch import cuda, distributed
 
     from auricle.precision import prepare_worker
     from auricle.training.feed import open_feed
@@ -48,6 +69,7 @@ def _work(config: dict[str, Any]) -> None:
     job: Assignment = config["assignment"]
     prepare_worker(config["threads"])
     require_shared(job.workspace)
+    _join_team(use_nccl=config["whole_gpu"] and cuda.is_available())
     trainer = Trainer(job.recipe, open_feed(job.features), job.targets, [job.fit])
     name, first = f"{job.folder}/state.safetensors", trainer.rank == 0
     saved = [job.workspace.read(name) if first and job.workspace.exists(name) else None]
@@ -69,16 +91,15 @@ def _work(config: dict[str, Any]) -> None:
 def train_distributed(job: Assignment, cluster: Cluster) -> None:
     """Train until the fit is delivered, starting from its checkpoint if it has one."""
     import ray.train
-    from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     request = cluster.request()
     resources = {"CPU": request["num_cpus"]} | ({"GPU": request["num_gpus"]} if request["num_gpus"] else {})
     system, path = job.workspace.locate(job.folder)
-    trainer = TorchTrainer(
+    trainer = DataParallelTrainer(
         _work,
-        train_loop_config={"assignment": job, "threads": cluster.compute.cpus},
-        torch_config=TorchConfig(backend="cpu:gloo,cuda:nccl" if "GPU" in resources else "gloo"),
+        train_loop_config={"assignment": job, "threads": cluster.compute.cpus, "whole_gpu": request["num_gpus"] == 1},
         scaling_config=ray.train.ScalingConfig(
             num_workers=cluster.compute.workers or 1, use_gpu="GPU" in resources, resources_per_worker=resources
         ),

@@ -52,7 +52,8 @@ class Sweep:
         idle = given.model.idle_settings(self.runner.dataset.table.widths, session.corpus.task)
         self.space = space.without({f"model.{setting}" for setting in idle})
         self.seeds = given.seeds or WINNER_SEEDS
-        self.search_seeds = self.search.seeds or min(SEARCH_SEEDS, self.seeds)
+        scored_apart = given.protocol.name in ("split", "nested")  # otherwise the search's fits are the winner's too
+        self.search_seeds = self.search.seeds or (min(SEARCH_SEEDS, self.seeds) if scored_apart else self.seeds)
         self.budget = self.search.trials or (MOST_TRIALS if self.search.time else DEFAULT_TRIALS)
         settings = self.search.dump() | dict.fromkeys(("trials", "time", "space"))
         fits = self.runner.records(self.runner.recipe(given.model, given.training)).folder

@@ -12,6 +12,8 @@ model:
   width: 512
   layers: 4
   residual: false
+  video_gain: 1
+  video_dropout: 0
 training:
   learning_rate: 0.005
   schedule: constant

@@ -8,6 +8,7 @@ training:
   learning_rate: 0.001
   schedule: constant
   weight_decay: 0
+  label_smoothing: 0
   class_weight: none
 protocol:
   # This uses the test subject's label, and every result says so.

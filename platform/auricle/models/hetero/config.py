@@ -4,6 +4,7 @@ from pydantic import Field, model_validator
 
 from auricle.corpus.task import Task
 from auricle.models.base import ModelConfig, Need, register
+from auricle.settings import merge
 
 if TYPE_CHECKING:
     from torch import nn
@@ -25,6 +26,7 @@ class AudioVisual(ModelConfig):
 @register
 class Hetero(AudioVisual):
     name = "hetero"
+    defaults = merge(AudioVisual.defaults, {"training.learning_rate": 0.003})
 
     audio_span: int = Field(2, ge=0, le=1000)
     audio_dilation: int = Field(1, ge=1, le=1000)
@@ -40,6 +42,8 @@ class Hetero(AudioVisual):
     pooling_weights: int = Field(100, ge=2, le=4096)
     combine: Literal["join", "add"] = "join"
     residual: bool = True
+    video_dropout: float = Field(0.25, ge=0, lt=1)
+    video_gain: float = Field(0.1, gt=0)
     dropout: float = Field(0.0, ge=0, lt=1)
 
     @model_validator(mode="after")
@@ -54,7 +58,8 @@ class Hetero(AudioVisual):
 
     def idle_settings(self, widths: dict[str, int], available: Task) -> set[str]:
         absent = {"audio", "video", "cross"} - set(widths) if len(widths) == 1 else set()
-        return {f"{edges}_{setting}" for edges in absent for setting in ("span", "dilation")}
+        idle = {f"{edges}_{setting}" for edges in absent for setting in ("span", "dilation")}
+        return idle | {"video_gain", "video_dropout"} if absent else idle
 
     @property
     def stackable(self) -> bool:

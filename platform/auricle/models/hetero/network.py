@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from auricle.models.hetero.config import Hetero
 from auricle.models.hetero.graph import edges, gcn_weights
-from auricle.models.nodes import Inputs
+from auricle.models.nodes import Inputs, Nodes
 from auricle.models.products import linear
 
 EXPLAINED_STEPS = 40
@@ -121,13 +121,26 @@ class HeteroGraph(nn.Module):
             nodes = {name: x + nodes[name] for name, x in updated.items()} if skip else updated
         return nodes
 
+    def _restrained(self, inputs: Inputs) -> Inputs:
+        """Pictures tell clips apart so easily that a small corpus gets memorised by them."""
+        if len(inputs) < 2:
+            return inputs
+        values, mask, times = inputs["video"]
+        if self.training and (share := self.config.video_dropout):
+            # A batch is in random order, so hiding evenly spaced clips needs no random numbers.
+            hidden = (torch.arange(len(mask) + 1, device=mask.device) * share).floor().diff() > 0
+            mask = mask & ~hidden[:, None]
+        gain = self.config.video_gain
+        return inputs | {"video": Nodes(values if gain == 1 else values * gain, mask, times)}
+
     def forward(self, inputs: Inputs) -> Tensor:
+        inputs = self._restrained(inputs)
         pooled = [self.pooling[name](nodes, inputs[name].mask) for name, nodes in self.embed(inputs).items()]
         return self.classifier(torch.cat(pooled, -1) if self.config.combine == "join" else torch.stack(pooled).sum(0))
 
     def explain(self, inputs: Inputs) -> dict[str, Tensor]:
         """Each node's share of the pooled vector, at even steps through the chunk; 1 is an equal share."""
-        shares = {}
+        inputs, shares = self._restrained(inputs), {}
         for name, nodes in self.embed(inputs).items():
             mask = inputs[name].mask
             pooling = self.pooling[name]

@@ -13,7 +13,10 @@ class TwoEmbeddings(ModelConfig):
     """A model of two vectors for each chunk: by default, two views of one encoder."""
 
     family = "memory"
-    defaults = {"chunks": {"seconds": 5, "overlap": 0.25}, "training": {"batch_size": 64, "epochs": 20}}
+    defaults = {
+        "chunks": {"seconds": 5, "overlap": 0.25},
+        "training": {"batch_size": 64, "epochs": 20, "label_smoothing": 0.1},
+    }
 
     def needs(self) -> dict[str, Need]:
         return {"first": Need(statistics=("mean",)), "second": Need(statistics=("deviation",))}
@@ -23,7 +26,7 @@ class TwoEmbeddings(ModelConfig):
 class Memory(TwoEmbeddings):
     name = "memory"
 
-    width: int = Field(64, ge=1, le=8192)
+    width: int = Field(128, ge=1, le=8192)
     slots: int = Field(8, ge=1, le=4096)
     heads: int = Field(4, ge=1, le=64)
     residual: bool = True

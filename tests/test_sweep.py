@@ -1,0 +1,105 @@
+from pathlib import Path
+
+import pytest
+
+import auricle
+from auricle import UserError
+from auricle.experiment.layers import expand, resolve
+from auricle.search.space import default_space, load_space
+from support import tracked
+
+SPACE = """
+training.learning_rate: {choices: [0.003, 1e-9, 1e30], first: 0.003}
+model:
+  slots: {low: 2, high: 16, log: true}
+  width: [16, 32]
+"""
+
+
+@pytest.fixture
+def options(quick, tmp_path):
+    (tmp_path / "space.yaml").write_text(SPACE)
+    return quick | {"model": "memory", "space": tmp_path / "space.yaml", "seeds": 2}
+
+
+def test_a_sweep_races_corrects_extends_and_is_tracked(voices, options, workspace):
+    short = auricle.sweep(voices, trials=5, **options)
+    result = auricle.sweep(voices, trials=10, **options)
+    trials, search = result["search"]["trials"], result["search"]
+    assert result["run"] == short["run"] and trials[:5] == short["search"]["trials"]
+    assert {trial["state"] for trial in trials} == {"complete", "stopped", "failed"}
+    for trial in trials:
+        assert (trial["state"] == "failed") == (trial["parameters"]["training.learning_rate"] == 1e30)
+        assert (trial["score"] is not None) == (trial["state"] == "complete")
+    assert sum(trial["fits"] for trial in trials) < 10 * 24
+    assert trials[search["winner"]]["score"] == max(trial["score"] or 0 for trial in trials)
+    assert trials[search["winner"]]["score"] == pytest.approx(result["uncorrected"]["balanced_accuracy"]["mean"])
+    assert result["metrics"]["balanced_accuracy"]["mean"] < result["uncorrected"]["balanced_accuracy"]["mean"]
+
+    again = auricle.sweep(voices, trials=10, **options)
+    assert again["fits"]["reused"] == again["fits"]["total"] and again["metrics"] == result["metrics"]
+    (parent,), children = tracked(workspace, run=result["run"]), tracked(workspace, sweep=result["run"])
+    assert len(children) == 10 and {child.data.tags["mlflow.parentRunId"] for child in children} == {parent.info.run_id}
+    assert "RUNNING" not in {run.info.status for run in [parent, *children]}
+    (first,) = (child for child in children if child.info.run_name == "trial 0")
+    assert {"search_balanced_accuracy", "search_balanced_accuracy_seed_std", "validation_loss"} <= set(
+        first.data.metrics
+    )
+
+
+def test_the_search_never_sees_the_test_split(clips, quick, tmp_path):
+    (tmp_path / "space.yaml").write_text("model.cross_span: {low: 0, high: 3}")
+    rows = Path(clips).read_text().splitlines()
+    flipped = [
+        row.replace("matched", "crossed") if "matched" in row else row.replace("crossed", "matched") for row in rows
+    ]
+    (tmp_path / "flipped.csv").write_text("\n".join(f if f.endswith("test") else r for r, f in zip(rows, flipped)))
+    settings = {"model.width": 32, "training.epochs": 8, "data.root": str(Path(clips).parent)}
+    plain, wrong = (
+        auricle.sweep(table, trials=2, seeds=1, space=tmp_path / "space.yaml", set=settings, **quick)
+        for table in (clips, tmp_path / "flipped.csv")
+    )
+    assert plain["search"]["trials"] == wrong["search"]["trials"]
+    assert plain["metrics"]["accuracy"]["mean"] == pytest.approx(1 - wrong["metrics"]["accuracy"]["mean"])
+
+
+def test_nested_searches_inside_each_fold_within_a_time_budget(voices, options):
+    settings = {"protocol": {"folds": 2, "inner_folds": 2, "validation": 0.3}}
+    result = auricle.sweep(voices, protocol="nested", time="0.001s", set=settings, **options)
+    assert [(t["outer_fold"], t["number"]) for t in result["search"]["trials"]] == [("1", 0), ("2", 0)]
+    assert (result["data"]["tested"], "uncorrected" in result) == (36, False)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("model.slot: {low: 1, high: 4}", "'model.slot' is not a setting.*Did you mean 'model.slots'"),
+        ("model.slots: {low: 9, high: 4}", "low, 9, is above high"),
+        ("model.slots: {low: 0, high: 4}", r"model.slots = 0.*greater than or equal to 1"),
+        ("model.slots: {low: 1, hihg: 4}", "Did you mean 'high'"),
+        ("model.slots: 4", "Give it `choices`"),
+        ("training.weight_decay: {low: 0, high: 1, log: true}", "log range starts above 0"),
+        ("training.class_weight: [balanced, equal]", "'equal' is not valid"),
+        ("model.slots: {low: 1", "not valid YAML"),
+    ],
+)
+def test_a_bad_space_is_refused_before_anything_is_computed(voices, tmp_path, content, message):
+    (tmp_path / "space.yaml").write_text(content)
+    with pytest.raises(UserError, match=message):
+        auricle.sweep(voices, model="memory", space=tmp_path / "space.yaml", workspace=tmp_path / "workspace")
+    assert not (tmp_path / "workspace" / "features").exists()
+
+
+@pytest.mark.parametrize("model", ["hetero", "hgrl", "memory", "lstm"])
+def test_shipped_spaces_give_a_whole_first_trial(model):
+    experiment = resolve([expand({"model": model})])
+    space = load_space(default_space(experiment), experiment)
+    assert space.first.keys() == space.ranges.keys()
+    if model == "hetero":
+        paper, first = resolve([expand({"preset": "paper"})]), experiment.tried(space.first)
+        assert first.model == paper.model
+        assert (first.training.learning_rate, first.training.focal_gamma, first.training.warmup_steps) == (
+            0.005,
+            2,
+            1000,
+        )
