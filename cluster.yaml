@@ -35,6 +35,7 @@ file_mounts:
   ~/auricle: .
   # Made by `ray get-auth-token --generate`.
   ~/.ray/auth_token: ~/.ray/auth_token
+cluster_synced_files: []
 rsync_exclude: ["**/.git", "**/.git/**"]
 rsync_filter: [.gitignore]
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+from auricle.products import prefer_onednn
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def device() -> torch.device:
@@ -34,10 +36,11 @@ def autocast(precision: str, place: torch.device) -> AbstractContextManager[Any]
 def prepare_worker(threads: int) -> None:
     """Tune a process that Auricle owns for many similar steps."""
     torch.set_num_threads(threads)
+    prefer_onednn()
     # Adam's moments decay into subnormal numbers, which processors handle slowly.
     torch.set_flush_denormal(True)
     if sys.platform == "linux":
         # glibc hands large blocks back to the kernel when they are freed, so every step would fault them in again.
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 512 << 20)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import charset_normalizer
+import ftfy
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -70,13 +70,8 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
     return flat
 
 
-def to_text(content: bytes, source: object) -> str:
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise UserError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(match)
+def to_text(content: bytes) -> str:
+    return ftfy.guess_bytes(content)[0].removeprefix("\ufeff")
 
 
 class _Loader(yaml.SafeLoader):
@@ -135,7 +130,7 @@ def read_yaml(path: Path) -> Tree:
         raise UserError(f"{path} does not exist. Check the path.")
     if path.stat().st_size > MAX_YAML_BYTES:
         raise UserError(f"{path} is past the 1 MiB limit for a settings file. Move labels to a table.")
-    tree = parse_yaml(to_text(path.read_bytes(), path), str(path))
+    tree = parse_yaml(to_text(path.read_bytes()), str(path))
     if not isinstance(tree, dict):
         raise UserError(f"{path} must hold `key: value` lines. See the examples in the manual.")
     return tree

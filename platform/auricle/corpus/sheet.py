@@ -101,13 +101,13 @@ def read_rows(location: str) -> tuple[Rows, bool]:
             _within_limit(table.metadata.num_rows, MAX_ROWS, "rows", location)
             rows = _records(table.read().to_pylist())
         elif suffix in (".jsonl", ".ndjson", ".json"):
-            text = to_text(content, location).strip()
+            text = to_text(content).strip()
             whole = text if text.startswith("[") else "[" + ",\n".join(filter(str.strip, text.split("\n"))) + "]"
             rows = _records(json.loads(whole))
         elif suffix in (".xls", ".ods", ".numbers"):
             raise UserError(f"{location} is in a format that Auricle doesn't read. Save it as xlsx or CSV.")
         else:
-            rows, delimiter = _delimited(to_text(content, location))
+            rows, delimiter = _delimited(to_text(content))
         kept = []
         for line, cells in rows:
             _within_limit(line, MAX_ROWS, "rows", location)

@@ -2,12 +2,12 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.nn.functional import leaky_relu, linear
 
+from auricle.models.dropout import dropout
 from auricle.models.hetero.config import Hetero
 from auricle.models.hetero.graph import edges, gcn_weights
 from auricle.models.nodes import Inputs, Nodes
-from auricle.models.products import linear
 
 EXPLAINED_STEPS = 40
 
@@ -49,7 +49,7 @@ class VideoToAudio(nn.Module):
             return linked / linked.sum(-1, keepdim=True).clamp(min=1), messages
         # Audio nodes are projected only to be scored, so the two steps fold into one vector.
         scores = linear(audio, self.from_target @ self.target).float() + linear(messages, self.from_source).mT
-        scores = functional.leaky_relu(scores, 0.2).masked_fill(~linked, -1e30)
+        scores = leaky_relu(scores, 0.2).masked_fill(~linked, -1e30)
         return scores.softmax(-1) * linked, messages
 
 
@@ -67,7 +67,7 @@ class Layer(nn.Module):
                 own = self.within[name](values, adjacency[name], self.across.bias)
                 updated[name] = torch.baddbmm(own, *self.across(nodes["video"], values, adjacency["cross"])).relu_()
             else:
-                updated[name] = self.within[name](values, adjacency[name]).relu_()
+                updated[name] = self.within[name](values, adjacency[name]).relu()
         return updated
 
 
@@ -115,7 +115,7 @@ class HeteroGraph(nn.Module):
             name: linked if name == "cross" else gcn_weights(linked).to(kind) for name, linked in links.items()
         }
         for number, layer in enumerate(self.layers):
-            given = {name: functional.dropout(x, self.config.dropout, self.training) for name, x in nodes.items()}
+            given = {name: dropout(x, self.config.dropout, self.training) for name, x in nodes.items()}
             updated = layer(given, adjacency)
             skip = number and self.config.residual
             nodes = {name: x + nodes[name] for name, x in updated.items()} if skip else updated

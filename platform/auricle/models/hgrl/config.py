@@ -5,6 +5,7 @@ from pydantic import Field
 from auricle.corpus.task import Task
 from auricle.errors import UserError
 from auricle.models.base import ModelConfig, Need, register
+from auricle.settings import merge
 
 if TYPE_CHECKING:
     from torch import nn
@@ -32,6 +33,7 @@ class EventsAndRating(ModelConfig):
 @register
 class Hgrl(EventsAndRating):
     name = "hgrl"
+    defaults = merge(EventsAndRating.defaults, {"training.learning_rate": 0.003})
 
     # Without a hierarchy there are no coarse nodes, and every variant is fAR.
     variant: Literal["fAR", "fcAR-UL", "fcAR-SL"] = "fcAR-SL"

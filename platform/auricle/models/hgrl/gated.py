@@ -1,9 +1,31 @@
 """Bresson and Laurent's residual gated graph convolution, dense over a shared topology."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 EPSILON = 1e-6
+
+
+class _GatedMean(torch.autograd.Function):
+    """Each target's mean of the messages, weighted by sigmoid gates. By hand, the gradient takes half the passes."""
+
+    @staticmethod
+    def forward(ctx: Any, raw: Tensor, message: Tensor, real: Tensor | None) -> Tensor:
+        gates = raw.sigmoid() if real is None else raw.sigmoid().mul_(real.view(*raw.shape[1:3], 1))
+        total = gates.sum(2) + EPSILON
+        mean = (gates * message[:, None]).sum(2) / total
+        ctx.save_for_backward(gates, message, total, mean)
+        return mean
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+        gates, message, total, mean = ctx.saved_tensors
+        weighted = gates * (gradient / total)[:, :, None]
+        by_message = weighted.sum(1)
+        weighted.mul_(message[:, None] - mean[:, :, None])
+        return weighted.addcmul_(weighted, gates, value=-1), by_message, None
 
 
 class GatedLayer(nn.Module):
@@ -26,11 +48,10 @@ class GatedLayer(nn.Module):
         if edges.dim() == 1:
             raw = (target + self.edge(edges))[:, :, None] + source[:, None]
         else:
-            raw = self.edge(edges).add_(target[:, :, None]).add_(source[:, None])
-        gates = raw.sigmoid()
-        if links is not None:
-            gates = gates * raw.new_zeros(raw.shape[1] ** 2).index_fill(0, links, 1).view(*raw.shape[1:3], 1)
-        gathered = (gates * message[:, None]).sum(2).float() / (gates.sum(2).float() + EPSILON)
+            ends = (target[:, :, None] + source[:, None]).flatten(0, 2)
+            raw = torch.addmm(ends, edges.flatten(0, 2), self.edge.weight.T).view(*edges.shape[:3], -1)
+        real = None if links is None else raw.new_zeros(raw.shape[1] ** 2).index_fill(0, links, 1)
+        gathered = _GatedMean.apply(raw, message.contiguous(), real)
         new_nodes = self.node_norm((own + gathered).flatten(0, 1)).relu().view_as(own)
         new_nodes = nodes + new_nodes if self.residual else new_nodes
         if self.edge_norm is None:
@@ -38,7 +59,7 @@ class GatedLayer(nn.Module):
         if links is None:
             new_edges = self.edge_norm(raw.flatten(0, 2)).relu_().view_as(raw)
         else:  # absent edges must stay out of the batch statistics
-            real = raw.flatten(1, 2).index_select(1, links)
-            real = self.edge_norm(real.flatten(0, 1)).relu_().view_as(real)
-            new_edges = torch.zeros_like(raw).flatten(1, 2).index_copy(1, links, real).view_as(raw)
+            listed = raw.flatten(1, 2).index_select(1, links)
+            listed = self.edge_norm(listed.flatten(0, 1)).relu_().view_as(listed)
+            new_edges = torch.zeros_like(raw).flatten(1, 2).index_copy(1, links, listed).view_as(raw)
         return new_nodes, edges.to(raw.dtype) + new_edges if self.residual else new_edges

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from auricle.corpus.task import Task
 from auricle.errors import UserError
+from auricle.models.dropout import dropout
 from auricle.models.hgrl.config import Hgrl
 from auricle.models.hgrl.gated import GatedLayer
 from auricle.models.nodes import Inputs
@@ -32,7 +33,7 @@ class HierarchicalGraph(nn.Module):
             )
         self.counts = [count for count in (len(task.classes), len(task.coarse), int(task.rating)) if count]
         self.embeddings = nn.Linear(width, len(self.counts) * config.embedding)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = config.dropout
         self.to_nodes = nn.ModuleList(nn.Linear(config.embedding, count * config.node_width) for count in self.counts)
         self.first_edge = nn.Parameter(torch.zeros(config.node_width))
         widths = [config.node_width, *[config.hidden] * (config.layers - 1), config.node_width]
@@ -48,7 +49,8 @@ class HierarchicalGraph(nn.Module):
         self.register_buffer("links", links, persistent=False)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        embeddings = self.dropout(self.embeddings(self.dropout(inputs["audio"].values[:, 0])).relu_())
+        given = dropout(inputs["audio"].values[:, 0], self.dropout, self.training)
+        embeddings = dropout(self.embeddings(given).relu_(), self.dropout, self.training)
         levels = zip(self.to_nodes, embeddings.chunk(len(self.counts), -1), self.counts)
         nodes = torch.cat([layer(part).unflatten(-1, (count, -1)) for layer, part, count in levels], 1)
         edges: Tensor = self.first_edge

@@ -1,1 +1,0 @@
-from torch.nn.functional import linear as linear

@@ -1,0 +1,121 @@
+"""Real processes, killed at random moments."""
+
+import contextlib
+import os
+import random
+import re
+import shlex
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+
+from auricle import RunFailed
+from auricle.cluster.storage import Workspace
+from auricle.corpus import demo
+from support import command, run_json, tracked, wait_until
+
+
+def stored(workspace, kind, column):
+    """Every row ever written, so that work done twice shows twice."""
+    files = Path(workspace).glob(f"{kind}/*/*.parquet")
+    return [(file.parent.name, key) for file in files for key in pd.read_parquet(file, columns=[column])[column]]
+
+
+def interrupt(arguments, watched, rng):
+    """Once the command has stored something new, kill its driver, a worker or its node, or press Ctrl-C."""
+
+    def count():
+        return len(list(watched.glob("*/*.parquet")))
+
+    before = count()
+    process = subprocess.Popen(command(*arguments), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    wait_until(lambda: count() > before or process.poll() is not None, 300)
+    time.sleep(rng.uniform(0, 0.5))
+    if process.poll() is not None:
+        assert process.returncode == 0, process.stderr.read()
+        return False
+    family, victim = (
+        psutil.Process(process.pid).children(recursive=True),
+        rng.choice(["driver", "worker", "node", "ctrl-c"]),
+    )
+    for child in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            title = " ".join(child.cmdline())
+            if (victim == "node" and child.name() == "raylet") or (
+                victim == "worker" and title.startswith(("ray::run_fits", "ray::MapWorker"))
+            ):
+                child.kill()
+                break
+    if victim == "worker":  # it carries on, and is then stopped too, so that work remains for the next round
+        time.sleep(1.5)
+    process.send_signal(signal.SIGINT if victim == "ctrl-c" else signal.SIGKILL) if victim != "node" else None
+    process.communicate(timeout=120)
+    _, orphans = psutil.wait_procs(family, timeout=60)
+    assert not [orphan for orphan in orphans if orphan.status() != psutil.STATUS_ZOMBIE]
+    return True
+
+
+@pytest.mark.slow
+def test_twenty_kills_change_nothing(corpora, tmp_path):
+    table, rng = demo.write_corpus(demo.voices(40, 30), corpora, "many voices"), random.Random(0)
+    shared = [table, "--model", "memory", "--encoder", "vgg16", "--weights", "random", "--set", "training.epochs=2"]
+    stages = [
+        (["extract", *shared], "features", 6),
+        (["evaluate", *shared, "--seeds", "10"], "fits", 7),
+        (["sweep", *shared, "--seeds", "2", "--trials", "10"], "fits", 7),
+    ]
+    calm, rough = tmp_path / "calm", tmp_path / "rough"
+    for arguments, kind, kills in stages:
+        assert sum(interrupt([*arguments, "--workspace", rough], rough / kind, rng) for _ in range(kills)) == kills
+        expected, found = (run_json(*arguments, "--workspace", place) for place in (calm, rough))
+        if kind == "fits":
+            pd.testing.assert_frame_equal(
+                *(pd.read_parquet(one["predictions"]) for one in (expected, found)), atol=1e-6
+            )
+            assert found.get("search") == expected.get("search")
+    for kind, column in [("features", "clip"), ("fits", "key")]:
+        assert sorted(stored(rough, kind, column)) == sorted(stored(calm, kind, column))
+    runs = tracked(Workspace(str(rough)))
+    assert len({run.info.run_name for run in runs}) == len(runs) == 2 + 10
+    assert {run.info.status for run in runs} == {"FINISHED"}
+
+
+@pytest.mark.slow
+def test_two_runs_share_a_new_workspace(voices, tmp_path):
+    typed = command("evaluate", voices, "--model", "memory", "--encoder", "mfcc", "--workspace", tmp_path / "w")
+    processes = [subprocess.Popen(typed, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) for _ in range(2)]
+    outputs = [process.communicate() for process in processes]
+    assert [process.returncode for process in processes] == [0, 0], outputs
+    assert not any("MLflow" in errors for _, errors in outputs)
+    assert len(tracked(Workspace(str(tmp_path / "w")))) == 1
+
+
+def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
+    workspace = Workspace(str(tmp_path))
+    workspace.write("fits/a", b"earlier")
+
+    def full(descriptor):
+        raise OSError(28, os.strerror(28))
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(RunFailed, match=r"No space left.*Finished work is kept"):
+        workspace.write("fits/a", b"later")
+    assert (workspace.files("fits"), workspace.read("fits/a")) == ({"fits/a": 7}, b"earlier")
+
+
+@pytest.mark.slow
+def test_a_run_continues_after_its_disk_filled(voices, tmp_path):
+    if subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("mount namespaces are not allowed here")
+    typed = shlex.join(
+        command("evaluate", voices, "--model", "memory", "--encoder", "mfcc", "--workspace", tmp_path, "--seeds", 40)
+    )
+    script = f"mount -t tmpfs -o size=200k none {tmp_path}; {typed}; echo exit $?; mount -o remount,size=50m {tmp_path}; {typed}"
+    done = subprocess.run(["unshare", "-rm", "sh", "-c", script], capture_output=True, text=True)
+    assert "exit 1" in done.stdout and "No space left" in done.stderr and "Traceback" not in done.stderr
+    assert 0 < int(re.search(r"480 fits, (\d+) reused", done.stdout)[1]) < 480
