@@ -7,4 +7,4 @@ model.layers: {low: 1, high: 4, first: 3}
 model.coarse_weight: {low: 0.1, high: 3.0, log: true, first: 1.0}
 model.rating_weight: {low: 0.03, high: 3.0, log: true, first: 1.0}
 
-training.learning_rate: {low: 0.0002, high: 0.005, log: true, first: 0.001}
+training.learning_rate: {low: 0.0002, high: 0.01, log: true, first: 0.001}

@@ -135,13 +135,17 @@ class StockMemory(nn.Module):
         self.pair = GATConv(width, width // config.heads, config.heads, add_self_loops=False)
         self.banks = nn.ModuleList(StockMemoryBank(config) for _ in range(3))
         self.classifier = nn.Sequential(nn.Linear(3 * width, width), nn.ReLU(), nn.Linear(width, outputs))
+        self.shortcut = nn.Linear(sum(widths.values()), outputs, bias=False) if config.shortcut else None
+        if self.shortcut:
+            nn.init.zeros_(self.shortcut.weight)
 
     def forward(self, batch: Data) -> Tensor:
         first, second = self.adapters[0](batch.first), self.adapters[1](batch.second)
         joint = global_mean_pool(
             self.pair(torch.stack([first, second], 1).flatten(0, 1), batch.edge_index), batch.batch
         )
-        return self.classifier(torch.cat([bank(x) for bank, x in zip(self.banks, (first, second, joint))], 1))
+        fused = self.classifier(torch.cat([bank(x) for bank, x in zip(self.banks, (first, second, joint))], 1))
+        return fused + self.shortcut(torch.cat([batch.first, batch.second], 1)) if self.shortcut else fused
 
 
 def focal_loss(logits: Tensor, labels: Tensor, weights: Tensor, gamma: float, smoothing: float = 0.0) -> Tensor:

@@ -1,5 +1,7 @@
 """The command line, and the entry point of the jobs."""
 
+import atexit
+import gc
 import sys
 from typing import Any
 
@@ -15,6 +17,8 @@ def main(arguments: list[str] | None = None, job: dict[str, Any] | None = None) 
     except (UserError, RunFailed) as error:
         console.say(f"Error: {error}")
         sys.exit(2 if isinstance(error, UserError) else 1)
+    finally:
+        atexit.register(gc.freeze)  # or Python spends a second collecting objects that are about to go anyway
 
 
 def job(command: str, **defaults: Any) -> None:

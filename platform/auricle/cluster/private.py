@@ -1,11 +1,14 @@
 """A Ray of Auricle's own, which listens on loopback only and contacts nobody."""
 
+import atexit
 import json
 import os
 import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -35,6 +38,36 @@ def _token() -> dict[str, str]:
     ensure_token_if_auth_enabled(create_token_if_missing=True)
     path = Path.home() / ".ray" / "auth_token"
     return {"RAY_AUTH_TOKEN_PATH": str(path)} if path.exists() else {}
+
+
+@contextmanager
+def without_services() -> Iterator[None]:
+    """One command needs no dashboard, autoscaler or log relay. They cost seconds, and ray.init can't omit them."""
+    from ray._private.node import Node
+
+    starters = {name: getattr(Node, name) for name in ("start_api_server", "start_monitor", "start_log_monitor")}
+    for name in starters:
+        setattr(Node, name, lambda *_, **__: None)
+    try:
+        yield
+    finally:
+        for name, starter in starters.items():
+            setattr(Node, name, starter)
+
+
+def stop_at_exit() -> None:
+    """Ray's own exit waits seconds for its processes, though everything of ours is stored by then."""
+    import ray
+    from ray._private import worker
+
+    ours = worker._global_node
+
+    @atexit.register
+    def stop() -> None:
+        if worker._global_node is ours:
+            worker._global_node = None
+            ray.shutdown()
+            ours.kill_all_processes(check_alive=False, allow_graceful=False)
 
 
 def listening(port: int) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import Field
 
-from auricle.cluster.private import LOOPBACK_ONLY, private_environment
+from auricle.cluster.private import LOOPBACK_ONLY, private_environment, stop_at_exit, without_services
 from auricle.cluster.storage import MARKER, Workspace
 from auricle.console import redirected
 from auricle.errors import RunFailed, UserError
@@ -127,12 +127,13 @@ def _start(address: str | None) -> None:
     before = os.environ.copy()
     os.environ.update(changes := private_environment())
     try:
-        with _muted():
+        with _muted(), without_services():
             ray.init(address="local", include_dashboard=False, **quiet)
     finally:
         for name in changes:
             os.environ.pop(name, None)
         os.environ.update(before)
+    stop_at_exit()
 
 
 @contextmanager

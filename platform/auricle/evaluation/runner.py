@@ -26,7 +26,7 @@ from auricle.training.distributed import Assignment, train_distributed
 MAX_FITS = 1_000_000
 MEMORY_SHARE = 0.2  # features larger than this share of the machine's memory are streamed
 ATTEMPTS = 4
-FITS_PER_TASK = {"cpu": 32, "gpu": 1024}
+FITS_PER_TASK = {"cpu": 64, "gpu": 1024}
 
 Cell = tuple[Fold, int]  # a fold and a seed
 
@@ -59,6 +59,7 @@ class Runner:
     compute: Compute
     tally: Tally = field(default_factory=Tally)
     may_train: bool = True
+    sharers: int = 1  # trials that use the workers at the same time
 
     def counted_apart(self, may_train: bool = True) -> "Runner":
         """A runner with a tally of its own, on the same cluster and shared features."""
@@ -153,7 +154,8 @@ class Runner:
         most = many if classical or (work.recipe.stackable and (work.recipe.small or request["num_gpus"])) else 1
         most = max(most, self.compute.stack or 1)
         # Equal batches, as many as keeps every worker busy to the end.
-        count = min(len(fits), slots * -(-len(fits) // (slots * most)))
+        own = slots if len(fits) > most else max(1, slots // self.sharers)
+        count = min(len(fits), own * -(-len(fits) // (own * most)))
         fits = sorted(fits, key=lambda fit: (work.recipe.training.batches(len(fit.train)), fit.fold))
         queue = deque((fits[len(fits) * n // count : len(fits) * (n + 1) // count], 1) for n in range(count))
         # max_calls=0 keeps GPU workers warm; DEFAULT keeps tasks out of a Tune trial's placement group.

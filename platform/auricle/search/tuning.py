@@ -18,6 +18,7 @@ def _trial(config: dict[str, Any], course: Course, runner: Runner) -> None:
     from ray import tune
 
     own = runner.counted_apart()
+    own.sharers = config["sharers"]
     try:
         result: object = course.race(own, *pickle.loads(config["entry"])), own.tally
     except (UserError, RunFailed) as error:
@@ -50,7 +51,7 @@ def _tune(study: Study, first: Entry) -> None:
             entry = None if errors else waiting.pop() if waiting else study.next_to_train()
             if entry is None:
                 return self.FINISHED if study.closed or errors else None
-            return {"entry": pickle.dumps(entry)}
+            return {"entry": pickle.dumps(entry), "sharers": study.concurrency if entry[1] else 1}
 
         def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
             lost = RunFailed("A trial's process kept dying. Finished fits are kept; run the same command again.")

@@ -12,7 +12,7 @@ from auricle.training.loop import Trainer
 from auricle.training.network import Network
 
 # A stack is fastest while its weights, gradients and moments stay in the last-level cache.
-CPU_STACK_BYTES = 32 << 20
+CPU_STACK_BYTES = 128 << 20
 BYTES_PER_WEIGHT = 16
 CHECKPOINTED_BYTES_PER_WEIGHT = 32
 BYTES_PER_INPUT_VALUE = 64  # with the activations that it gives rise to

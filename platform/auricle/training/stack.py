@@ -1,9 +1,10 @@
 """Several fits of one network as one: every weight gains a leading dimension, and torch.vmap does the rest."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call
 
 from auricle.models.nodes import Inputs, Nodes
@@ -27,10 +28,13 @@ class Stack:
         if self.size == 1:  # the network runs as it is, on its own tensors
             self.tensors: State = states[seeds[0]]
         else:
-            self.tensors = {
-                name: torch.stack([states[seed][name].detach() for seed in seeds]).requires_grad_(first.requires_grad)
-                for name, first in states[seeds[0]].items()
-            }
+            # Under vmap a linear layer's gradient comes transposed, so its weight is stored that way too.
+            linear = {f"{name}.weight" for name, layer in self.network.named_modules() if isinstance(layer, nn.Linear)}
+            self.tensors = {}
+            for name, first in states[seeds[0]].items():
+                stacked = torch.stack([states[seed][name].detach() for seed in seeds])
+                stacked = stacked.mT.contiguous().mT if name in linear else stacked
+                self.tensors[name] = stacked.requires_grad_(first.requires_grad)
         # [fit, ...] either way, and sharing memory with what trains.
         self.state: State = {
             name: t.detach()[None] if self.size == 1 else t.detach() for name, t in self.tensors.items()
@@ -63,35 +67,37 @@ class Adam:
     def __init__(self, tensors: State, weight_decay: float, encoder_rate: float) -> None:
         self.weights = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}
         self.weight_decay, self.encoder_rate = weight_decay, encoder_rate
-        self.moments = {name: tensor.new_zeros(2, *tensor.shape) for name, tensor in self.weights.items()}
+        self.moments = {name: w.new_zeros(2, *_as_stored(w, w).shape) for name, w in self.weights.items()}
         self.steps = next(iter(self.weights.values())).new_zeros(())
-        self._groups = {
-            share: [name for name in self.weights if name.startswith("inputs.") == tuned]
-            for tuned, share in ((False, None), (True, encoder_rate))
-        }
+        self._operands = {name: (_as_stored(w.detach(), w), *self.moments[name]) for name, w in self.weights.items()}
 
     def step(self, loss: Tensor, rate: float) -> None:
-        found = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
+        gradients = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
         if workers() > 1:
-            mean = summed(torch.cat([gradient.flatten() for gradient in found])) / workers()
-            found = tuple(part.view(g.shape) for part, g in zip(mean.split([g.numel() for g in found]), found))
-        gradients = dict(zip(self.weights, found))
+            mean = summed(torch.cat([gradient.flatten() for gradient in gradients])) / workers()
+            sizes = [gradient.numel() for gradient in gradients]
+            gradients = tuple(part.view(gradient.shape) for part, gradient in zip(mean.split(sizes), gradients))
         self.steps += 1
-        for share, names in self._groups.items():
-            if names:
-                with torch.no_grad():
-                    torch._fused_adamw_(
-                        [self.weights[name] for name in names],
-                        [gradients[name].contiguous() for name in names],
-                        [self.moments[name][0] for name in names],
-                        [self.moments[name][1] for name in names],
-                        [],
-                        [self.steps] * len(names),
-                        lr=rate if share is None else rate * share,
-                        beta1=0.9,
-                        beta2=0.999,
-                        weight_decay=self.weight_decay,
-                        eps=1e-8,
-                        amsgrad=False,
-                        maximize=False,
-                    )
+        by_rate = defaultdict(list)
+        for (name, weight), gradient in zip(self.weights.items(), gradients):
+            own_rate = rate * self.encoder_rate if name.startswith("inputs.") else rate
+            by_rate[own_rate].append((_as_stored(gradient, weight).contiguous(), *self._operands[name]))
+        for own_rate, operands in by_rate.items():
+            slopes, weights, means, squares = zip(*operands)
+            torch._fused_adamw_(
+                *(weights, slopes, means, squares, [], [self.steps] * len(weights)),
+                lr=own_rate,
+                beta1=0.9,
+                beta2=0.999,
+                weight_decay=self.weight_decay,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
+
+
+def _as_stored(tensor: Tensor, weight: Tensor) -> Tensor:
+    """`tensor` with its dimensions in the order that `weight` has in memory, which the fused kernel runs through."""
+    if weight.is_contiguous():
+        return tensor
+    return tensor.permute(sorted(range(weight.dim()), key=weight.stride, reverse=True))

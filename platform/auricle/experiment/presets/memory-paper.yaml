@@ -3,7 +3,7 @@ chunks: {seconds: 5, overlap: 0.25, short: drop}
 inputs:
   first: {encoder: soundnet, statistics: [mean, maximum]}
   second: {encoder: vgg16, statistics: [mean]}
-model: {width: 512, residual: false}
+model: {width: 512, residual: false, shortcut: false}
 training:
   learning_rate: 0.001
   schedule: constant

@@ -22,7 +22,7 @@ class Concat(TwoEmbeddings):
     name = "concat"
 
     use: Literal["both", "first", "second"] = "both"
-    width: int = Field(128, ge=1, le=8192)
+    width: int = Field(64, ge=1, le=8192)
 
     def needs(self) -> dict[str, Need]:
         return {name: need for name, need in super().needs().items() if self.use in ("both", name)}

@@ -4,6 +4,7 @@ from pydantic import Field, model_validator
 
 from auricle.corpus.task import Task
 from auricle.models.base import ModelConfig, Need, register
+from auricle.settings import merge
 
 if TYPE_CHECKING:
     from torch import nn
@@ -25,11 +26,13 @@ class TwoEmbeddings(ModelConfig):
 @register
 class Memory(TwoEmbeddings):
     name = "memory"
+    defaults = merge(TwoEmbeddings.defaults, {"training.learning_rate": 0.002})
 
-    width: int = Field(128, ge=1, le=8192)
+    width: int = Field(64, ge=1, le=8192)
     slots: int = Field(8, ge=1, le=4096)
     heads: int = Field(4, ge=1, le=64)
     residual: bool = True
+    shortcut: bool = True
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

@@ -15,6 +15,11 @@ def _xavier(count: int, rows: int, columns: int) -> Tensor:
     return torch.stack([nn.init.xavier_uniform_(torch.empty(rows, columns)) for _ in range(count)])
 
 
+def _softmax(scores: Tensor) -> Tensor:
+    """Over a short last dimension, which is too short to vectorise where it is."""
+    return scores.movedim(-1, 0).float().contiguous().softmax(0).movedim(0, -1)
+
+
 class PairAttention(nn.Module):
     """The mean of a multi-head GAT's output on the complete graph of two nodes."""
 
@@ -55,7 +60,7 @@ class Memories(nn.Module):
         """The key, [mode, batch, slot], and the slots averaged under it."""
         slots = self.slots.to(features.dtype, copy=True)  # the write below must not touch what backward needs
         match = torch.bmm(features, slots.mT) * features.shape[-1] ** -0.5
-        key = torch.baddbmm(self.read_bias, match, self.read_weight).float().softmax(-1)
+        key = _softmax(torch.baddbmm(self.read_bias, match, self.read_weight))
         return key, torch.bmm(key.to(features.dtype), slots)
 
     def compose(self, features: Tensor, recalled: Tensor) -> Tensor:
@@ -70,7 +75,7 @@ class Memories(nn.Module):
                 torch.bmm(parts, self.value),
             )
         )
-        attended = torch.bmm(torch.bmm(queries, keys.mT).float().softmax(-1).to(values.dtype), values).view_as(mixed)
+        attended = torch.bmm(_softmax(torch.bmm(queries, keys.mT)).to(values.dtype), values).view_as(mixed)
         return (attended + mixed if self.residual else attended).relu()
 
     @torch.no_grad()
@@ -99,13 +104,19 @@ class MemoryFusion(nn.Module):
         self.pair = PairAttention(width, config.heads)
         self.memories = Memories(len(MODES), config)
         self.classifier = nn.Sequential(nn.Linear(len(MODES) * width, width), nn.ReLU(), nn.Linear(width, outputs))
+        self.shortcuts = nn.ModuleDict(
+            {name: nn.Linear(given, outputs, False) for name, given in widths.items() if config.shortcut}
+        )
+        for weight in self.shortcuts.parameters():
+            nn.init.zeros_(weight)
 
     def modes(self, inputs: Inputs) -> Tensor:
         pair = torch.stack([adapter(inputs[name].values[:, 0]) for name, adapter in self.adapters.items()])
         return torch.cat([pair, self.pair(pair)[None]])
 
     def forward(self, inputs: Inputs) -> Tensor:
-        return self.classifier(self.memories(self.modes(inputs)).transpose(0, 1).flatten(1))
+        fused = self.classifier(self.memories(self.modes(inputs)).transpose(0, 1).flatten(1))
+        return sum((layer(inputs[name].values[:, 0]) for name, layer in self.shortcuts.items()), fused)
 
     def explain(self, inputs: Inputs) -> dict[str, Tensor]:
         """How strongly each sample reads each slot."""
