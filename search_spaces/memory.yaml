@@ -1,7 +1,7 @@
 # The form is explained in hetero.yaml. The first trial has the default settings.
 model.slots: {low: 2, high: 64, log: true, first: 8}
 model.heads: {choices: [1, 2, 4, 8], first: 4}
-model.width: {choices: [32, 64, 128, 256], first: 64}
+model.width: {choices: [32, 64, 128], first: 64}
 
 training.learning_rate: {low: 0.0001, high: 0.01, log: true, first: 0.002}
 training.weight_decay: {low: 0.001, high: 1.0, log: true, first: 0.01}

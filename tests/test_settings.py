@@ -24,6 +24,7 @@ def read(tmp_path):
     [
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace(" {path: labels.csv}", "\n\tpath:\xa0labels.csv"),
         ("# Zoë's\n---\n" + CLEAN).encode("cp1252"),
         CLEAN.replace("0.0001", "1e-4").replace("10\n", "010\n"),
         CLEAN.replace("labels.csv", ".\\labels.csv").replace("memory", "Memory") + "protocol:\n",

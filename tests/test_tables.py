@@ -80,6 +80,7 @@ VARIANTS = {
     "names in capitals": text().replace("audio/a.wav", "Audio/A.WAV"),
     "split's spelling": text().replace("train", "Training").replace("validation", "VAL"),
     "label's case": text().replace("dog,Zo", "DOG,Zo"),
+    "totals": text() + "Total,,,,66\n",
     "clock times": text().replace("62.5", "1:02.5"),
 }
 

@@ -104,7 +104,7 @@ def parse_yaml(text: str, source: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "").split())
-        raise UserError(f"{source} is not valid YAML: {cause} Correct that line; indent with spaces.") from None
+        raise UserError(f"{source} is not valid YAML: {cause} Correct that line.") from None
 
 
 def _check_size(text: str, source: str) -> None:
@@ -130,7 +130,9 @@ def read_yaml(path: Path) -> Tree:
         raise UserError(f"{path} does not exist. Check the path.")
     if path.stat().st_size > MAX_YAML_BYTES:
         raise UserError(f"{path} is past the 1 MiB limit for a settings file. Move labels to a table.")
-    tree = parse_yaml(to_text(path.read_bytes()), str(path))
+    # YAML forbids the tabs and no-break spaces that editors and web pages indent with.
+    text = re.sub(r"(?m)^\t+", lambda tabs: "    " * len(tabs[0]), to_text(path.read_bytes()).replace("\xa0", " "))
+    tree = parse_yaml(text, str(path))
     if not isinstance(tree, dict):
         raise UserError(f"{path} must hold `key: value` lines. See the examples in the manual.")
     return tree

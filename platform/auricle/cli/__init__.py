@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from typing import Any
 
@@ -12,6 +13,8 @@ def main(arguments: list[str] | None = None, job: dict[str, Any] | None = None) 
     from auricle import console
     from auricle.cli.commands import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="auricle", obj=job)
     except (UserError, RunFailed) as error:

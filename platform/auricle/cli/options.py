@@ -59,10 +59,14 @@ _INPUT = Annotated[
 
 
 def deliver(work: Callable[[], dict[str, Any]], as_json: bool, view: str) -> None:
-    from auricle.console import redirected
+    from auricle.console import redirected, say
 
     with redirected(1, 2):  # whatever a library prints goes to standard error
-        result = work()
+        try:
+            result = work()
+        except KeyboardInterrupt:
+            say("Stopped. Finished work is kept, and the same command continues.")
+            raise
     if as_json:
         print(json.dumps(result, allow_nan=False))
     else:

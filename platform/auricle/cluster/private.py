@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -67,6 +67,11 @@ def stop_at_exit() -> None:
         if worker._global_node is ours:
             worker._global_node = None
             ray.shutdown()
+            for raylet in ours.all_processes.get("raylet", ()):
+                with suppress(psutil.NoSuchProcess):
+                    for child in psutil.Process(raylet.process.pid).children(recursive=True):
+                        with suppress(psutil.NoSuchProcess):
+                            child.kill()
             ours.kill_all_processes(check_alive=False, allow_graceful=False)
 
 

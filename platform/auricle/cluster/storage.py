@@ -82,7 +82,7 @@ class Workspace:
             if not workspace.exists(MARKER):
                 if not create:
                     raise UserError(f"There is no workspace at {workspace.root}. Name yours with --workspace.")
-                if not workspace.remote and not workspace.files(""):
+                if not workspace.remote and not any(Path(workspace.root).glob("*")):
                     workspace.write(".gitignore", b"*\n")  # also keeps it out of `--working-dir` uploads
                 workspace.write_json(MARKER, {}, "workspace")
             workspace.read_json(MARKER, "workspace")

@@ -59,6 +59,9 @@ def read_labels(sheet: Sheet, columns: list[str], data: DataSettings, notes: lis
         cells = sheet.columns[columns[0]]
         labels = _split(cells, data.multilabel)
         several = any(len(row) > 1 for row in labels)
+        if several and data.multilabel is None:
+            example = next(cell for cell, found in zip(cells, labels) if len(found) > 1)
+            notes.append(f"Cells such as {example!r} are read as several labels; data.multilabel=false turns that off.")
         if not several and not data.multilabel:
             sheet.filled(columns[0])
             several = not all(labels)

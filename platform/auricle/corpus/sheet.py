@@ -70,7 +70,8 @@ class Sheet:
 
     def number(self, row: int, column: str) -> float:
         """A number, with either decimal mark, or a time such as 1:02.5."""
-        text = self.columns[column][row].removesuffix("s").strip()
+        text = unicodedata.normalize("NFKC", self.columns[column][row]).removesuffix("s").strip()
+        text = re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", text)
         if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) and not self.decimal_comma:
             raise self.fault(row, column, "The comma could mark decimals or thousands. Write it with a point or none.")
         if "," in text and "." in text:  # the earlier mark groups thousands
@@ -132,7 +133,7 @@ def _text(cell: object) -> str:
         return ""
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
-    return unicodedata.normalize("NFC", str(cell)).strip().strip("\ufeff\u200b")
+    return unicodedata.normalize("NFC", str(cell)).strip("\ufeff\u200b\0").strip()
 
 
 def _records(records: list[dict[str, object]]) -> Iterable[tuple[int, Iterable[object]]]:
@@ -207,8 +208,9 @@ def read_sheet(location: str, file_column: str | None = None) -> Sheet:
     lines = []
     for line, cells in body:
         alone = not any(cells[1:]) and len(columns) > 1 and not _is_media(cells[0])
-        if cells[: len(header)] == header or (alone and cells[0].startswith("#")):
-            continue  # a header repeated where tables were joined, or a comment
+        total = cells[0].lower().rstrip(":") in ("total", "totals", "sum") and not all(cells[: len(header)])
+        if cells[: len(header)] == header or total or (alone and cells[0].startswith(("#", "```"))):
+            continue  # a header repeated where tables were joined, a spreadsheet's totals, or a comment
         if any(cells[len(header) :]):
             raise UserError(
                 f"{location}, line {line} has more cells than the header's {len(header)}. "

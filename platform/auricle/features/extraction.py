@@ -3,7 +3,7 @@
 import logging
 import os
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from auricle.features.view import View
 
 RECORDINGS_PER_TASK = 48
 RECORDINGS_PER_ACTOR = 12  # fewer don't repay an actor's start
+ATTEMPTS = 4  # Ray Data would retry for ever a batch that kills its actor
 SHARD_BYTES = 32 << 20
 
 Job = tuple[str, str, Recording]  # the view's folder, the clip's key, the recording
@@ -107,6 +108,18 @@ def extract_missing(
     return Extracted(keys, unreadable, len(jobs))
 
 
+def _rows(outcomes: Any) -> Iterator[dict[str, bytes]]:
+    import ray
+
+    try:
+        yield from outcomes.iter_rows()
+    except ray.exceptions.RayActorError:
+        raise RunFailed(
+            "An encoder's process kept dying, most likely for lack of memory. Finished features are kept. "
+            "Lower chunks.seconds, or raise compute.cpus to run fewer at once."
+        ) from None
+
+
 def _run(work: list[list[Job]], views: dict[str, View], workspace: Workspace, compute: Compute) -> dict[str, str]:
     cluster = connect(compute, workspace)
     import ray.data
@@ -125,12 +138,13 @@ def _run(work: list[list[Job]], views: dict[str, View], workspace: Workspace, co
         Extractor,
         fn_constructor_args=(views, workspace, compute.cpus),
         batch_size=None,
+        max_task_retries=ATTEMPTS,
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors, initial_size=actors),
         **cluster.request(share_gpu=True),
     )
     unreadable: dict[str, str] = {}
     with console.progress("Features", len(work)) as advance, plain_errors():
-        for row in outcomes.iter_rows():
+        for row in _rows(outcomes):
             if isinstance(outcome := pickle.loads(row["outcome"]), Exception):
                 raise outcome
             for count, causes in outcome:

@@ -67,7 +67,7 @@ class FeatureStore:
 
     def write(self, clips: list[tuple[str, str, list[Encoded]]]) -> None:
         name = f"{self.folder}/{fingerprint([key for key, _, _ in clips])}.parquet"
-        options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+        options = {"compression": "none", "use_dictionary": False, "write_statistics": False, "row_group_size": 64}
         self.workspace.write_table(name, to_table(clips), "features", **options)
 
     def index(self) -> pd.DataFrame:

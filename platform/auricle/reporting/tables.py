@@ -118,7 +118,8 @@ def score_table(runs: list[Run]) -> ScoreTable:
         }
         column |= {f"{name} recall{mark}": found["recall"] for name, found in record["by_class"]["recording"].items()}
         columns.append(column)
-    names = dict.fromkeys(name for column in columns for name in column)
+    listed = dict.fromkeys(name for column in columns for name in column)
+    names = sorted(listed, key=lambda name: " recall" in name)
     notes = list(dict.fromkeys(note for run in runs for note in run.record["notes"]))
     return ScoreTable(
         [run.name for run in runs], {name: [column.get(name) for column in columns] for name in names}, notes

@@ -61,6 +61,7 @@ class Space:
     ranges: dict[str, Range]
     distributions: dict[str, BaseDistribution]
     first: Tree
+    own: Tree  # the experiment's settings, where the space holds them
 
     def without(self, keys: set[str]) -> "Space":
         if not set(self.ranges) - keys:
@@ -92,7 +93,7 @@ def _entries(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def load_space(path: Path, experiment: Experiment) -> Space:
     sections = {"model": experiment.model, "training": experiment.training}
     known = {f"{name}.{field}": (section, field) for name, section in sections.items() for field in section.dump()}
-    space = Space({}, {}, {})
+    space = Space({}, {}, {}, {})
     for key, entry in _entries(read_yaml(path)):
         try:
             if key not in known:
@@ -108,6 +109,8 @@ def load_space(path: Path, experiment: Experiment) -> Space:
         space.ranges[key], space.distributions[key] = found, found.distribution(whole=type(values[0]) is int)
         if found.holds(first := found.first if "first" in found.model_fields_set else getattr(section, field)):
             space.first[key] = first
+        if found.holds(getattr(section, field)):
+            space.own[key] = getattr(section, field)
     return space
 
 

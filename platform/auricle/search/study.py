@@ -37,6 +37,8 @@ class Study:
         sampler = optuna.samplers.TPESampler(seed=search.sampler_seed, n_startup_trials=RANDOM_TRIALS)
         self.optuna = optuna.create_study(sampler=sampler, direction="maximize")
         self.optuna.enqueue_trial(space.first)
+        if not space.own.items() <= space.first.items():  # so that a search doesn't end below where it began
+            self.optuna.enqueue_trial(space.own)
         self.asked: list[optuna.Trial] = []
         self.finished: dict[int, Trial] = {}
         self.told = 0

@@ -48,6 +48,10 @@ def check(source: str | Path, **options: Unpack[Options]) -> Tree:
         folds, problems = splitter.folds(), []
     except UserError as error:
         folds, problems = [], [str(error)]
+    try:
+        estimate = _estimate(session, folds, found) if folds else None
+    except UserError as error:  # such as missing weights, which must not cost the user the audit
+        estimate, problems = None, [*problems, f"There is no estimate: {error}"]
     return {
         "recordings": len(usable),
         "subjects": None if usable.subjects is None else len(set(usable.subjects)),
@@ -60,7 +64,7 @@ def check(source: str | Path, **options: Unpack[Options]) -> Tree:
         "protocol": session.given.protocol.name,
         "folds": [_fold(usable, fold) for fold in folds],
         "confounds": _confounds(splitter, found),
-        "estimate": _estimate(session, folds, found) if folds else None,
+        "estimate": estimate,
         "notes": [*problems, *corpus.notes, *splitter.notes],
     }
 

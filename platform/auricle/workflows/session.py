@@ -137,7 +137,7 @@ class Session:
         with Decoder() as decoder:
             for recording in self.corpus.recordings:
                 with suppress(Unreadable):  # extraction reports it
-                    may_have = Path(recording.path).suffix.lower().partition("?")[0] not in AUDIO_SUFFIXES
+                    may_have = Path(recording.path).suffix.lower().partition("?")[0] not in {*AUDIO_SUFFIXES, ".npy"}
                     if may_have and decoder.call(describe, recording).has_video:
                         return True
         return False
