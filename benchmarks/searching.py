@@ -36,10 +36,8 @@ def racing(data: Path, workspace: str) -> None:
                     )
                     scores.append(result["uncorrected"]["balanced_accuracy"]["mean"])
                     fits.append(sum(trial["fits"] for trial in result["search"]["trials"]))
-                print(
-                    f"{name}, sampler seed {seed}: full {scores[0]:.4f}, raced {scores[1]:.4f}, {fits[1] / fits[0]:.1%} of the fits",
-                    flush=True,
-                )
+                found = f"full {scores[0]:.4f}, raced {scores[1]:.4f}, {fits[1] / fits[0]:.1%} of the fits"
+                print(f"{name}, sampler seed {seed}: {found}", flush=True)
 
 
 def shuffles(data: Path, workspace: str) -> None:

@@ -38,9 +38,9 @@ def test_a_job_with_no_input_runs_the_demo_quietly(tmp_path):
     assert result["predictions"].startswith(str(tmp_path / "auricle-workspace"))
     assert {"mean", "low", "high"} <= set(result["metrics"]["balanced_accuracy"])
     assert "generated demo data" in done.stderr
-    assert all(line.startswith(("Running", "Features", "Trials", "Winner")) for line in done.stderr.splitlines()), (
-        done.stderr
-    )
+    assert all(
+        line.startswith(("Running", "Features", "Trials", "Finalists", "Winner")) for line in done.stderr.splitlines()
+    ), done.stderr
 
 
 def test_cluster_yaml_fits_rays_schema_and_is_closed():

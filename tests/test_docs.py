@@ -1,4 +1,4 @@
-"""The manual's `sh` and `python` blocks, run in order. `console` blocks need data or a cloud, or are tested elsewhere."""
+"""The manual's `sh` and `python` blocks, run in order. `console` blocks need real data, or are tested elsewhere."""
 
 import glob
 import re

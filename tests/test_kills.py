@@ -115,7 +115,8 @@ def test_a_run_continues_after_its_disk_filled(voices, tmp_path):
     typed = shlex.join(
         command("evaluate", voices, "--model", "memory", "--encoder", "mfcc", "--workspace", tmp_path, "--seeds", 40)
     )
-    script = f"mount -t tmpfs -o size=200k none {tmp_path}; {typed}; echo exit $?; mount -o remount,size=50m {tmp_path}; {typed}"
+    script = f"mount -t tmpfs -o size=200k none {tmp_path}; {typed}; echo exit $?; "
+    script += f"mount -o remount,size=50m {tmp_path}; {typed}"
     done = subprocess.run(["unshare", "-rm", "sh", "-c", script], capture_output=True, text=True)
     assert "exit 1" in done.stdout and "No space left" in done.stderr and "Traceback" not in done.stderr
     assert 0 < int(re.search(r"480 fits, (\d+) reused", done.stdout)[1]) < 480

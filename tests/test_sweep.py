@@ -47,6 +47,16 @@ def test_a_sweep_races_corrects_extends_and_is_tracked(voices, options, workspac
     )
 
 
+def test_only_finalists_get_every_seed(voices, options):
+    options["space"].write_text("model.slots: {low: 2, high: 64}")
+    result = auricle.sweep(
+        voices, trials=4, protocol="kfold", set={"search.confidence": 0.99999}, **options | {"seeds": 5}
+    )
+    trials = sorted(result["search"]["trials"], key=lambda trial: -(trial["heat_score"] or 0))
+    assert [(trial["state"], trial["fits"]) for trial in trials[:2]] == [("complete", 25)] * 2
+    assert all(trial["state"] == "stopped" and trial["fits"] <= 15 for trial in trials[2:])
+
+
 def test_the_search_never_sees_the_test_split(clips, quick, tmp_path):
     (tmp_path / "space.yaml").write_text("model.cross_span: {low: 0, high: 3}")
     rows = Path(clips).read_text().splitlines()

@@ -87,7 +87,7 @@ class Runner:
         _ = self.cluster
         import ray
 
-        return self.dataset.table if self.streams else ray.put(self.dataset.table.load())
+        return ray.put(self.dataset.table if self.streams else self.dataset.table.load())
 
     def records(self, recipe: Recipe) -> Records:
         key = fingerprint(
@@ -164,7 +164,7 @@ class Runner:
         try:
             while queue or running:
                 while queue and len(running) < 2 * slots:
-                    running[task.remote(shared, queue[0][0], request["num_gpus"])] = queue[0]
+                    running[task.remote(shared, work.features, queue[0][0], request["num_gpus"])] = queue[0]
                     queue.popleft()
                 (done,), _ = ray.wait(list(running))
                 batch, attempt = running.pop(done)

@@ -73,7 +73,9 @@ class Difference:
         return float(2 * special.stdtr(self.freedom, -abs(self.mean / self.error)))
 
 
-def paired_difference(first: Predictions, second: Predictions, metric: str, draws: int = DRAWS) -> Difference:
+def paired_difference(
+    first: Predictions, second: Predictions, metric: str, draws: int = DRAWS, count_seeds: bool = True
+) -> Difference:
     """`first` less `second` on the same rows. The error counts the choice of subjects and of seeds."""
     units = count_units(first)
     weights = np.r_[np.ones((1, units)), bootstrap_weights(units, draws)]
@@ -81,7 +83,7 @@ def paired_difference(first: Predictions, second: Predictions, metric: str, draw
     gaps = values[0].mean(1) - values[1].mean(1)
     if units < 2 or np.isfinite(gaps).sum() < 3:
         return Difference(gaps[0], np.inf, 1)
-    by_seeds = sum(one[0].var(ddof=1) / one.shape[1] for one in values if one.shape[1] > 1)
+    by_seeds = sum(one[0].var(ddof=1) / one.shape[1] for one in values if count_seeds and one.shape[1] > 1)
     return Difference(gaps[0], np.sqrt(np.nanvar(gaps[1:]) * units / (units - 1) + by_seeds), units - 1)
 
 

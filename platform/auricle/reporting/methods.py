@@ -51,7 +51,8 @@ def methods(run: Run) -> str:
         sentences.append(
             f"The network ({record['parameters']:,} parameters) was trained with AdamW (learning rate "
             f"{training['learning_rate']:.2g}, batches of up to {training['batch_size']}) for up to "
-            f"{training['epochs']} epochs, and the {training['checkpoint']} epoch with the best validation {watched} was kept."
+            f"{training['epochs']} epochs, and the {training['checkpoint']} epoch with the best "
+            f"validation {watched} was kept."
         )
     if search:
         raced = ", stopping trials that a paired test showed would not gain" if search["racing"] else ""

@@ -42,13 +42,13 @@ def draw_search(figures: list[Figure], search: Tree) -> None:
 
 
 def _history(figures: list[Figure], trials: pd.DataFrame, title: str, lower_is_better: bool) -> None:
-    caption = "Search history. A stopped trial's point is an estimate from the fits that it had."
+    caption = "Search history, with the best heat so far. A stopped trial is estimated from the fits that it had."
     with drawing(figures, "search_history", caption) as (axes,):
         for state, style in {"complete": {"color": "C0"}, "stopped": {"color": "grey", "marker": "x"}}.items():
             if len(own := trials[trials["state"] == state]):
                 axes.scatter(own["number"], own["value"], s=20, label=state, **style)
         for _, own in trials.groupby("outer_fold", dropna=False):
-            scores = own["score"].astype(float)
+            scores = own["heat_score"].astype(float)
             axes.step(
                 own["number"],
                 (scores.cummin() if lower_is_better else scores.cummax()).ffill(),

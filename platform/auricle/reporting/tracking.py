@@ -34,6 +34,10 @@ def _key(text: str) -> str:
     return plain if plain == text else f"{plain}-{fingerprint(text)[:6]}"
 
 
+def _trial_key(sweep: str, trial: Tree) -> str:
+    return fingerprint(sweep, trial["outer_fold"], trial["number"], trial["parameters"])
+
+
 def _curve_points(curves: dict[str, list[float]]) -> Points:
     return [
         (name, values[epoch], epoch + 1)
@@ -145,7 +149,7 @@ class Tracker:
         self.client.set_terminated(run.info.run_id, status)
 
     def trial(self, sweep: str, metric: str, trial: Tree) -> None:
-        key = fingerprint(sweep, trial)
+        key, content = _trial_key(sweep, trial), fingerprint(trial)
 
         def write() -> None:
             if self._open_parent is None:
@@ -153,23 +157,23 @@ class Tracker:
             name = f"trial {trial['number']}" + (f" in fold {trial['outer_fold']}" if trial["outer_fold"] else "")
             tags = {TRIAL_TAG: key, "auricle.sweep": sweep, "mlflow.parentRunId": self._open_parent}
             (child, *_) = self._find(trial=key) or [self.client.create_run(self.experiment, tags=tags, run_name=name)]
-            if child.info.status != "RUNNING":
+            if child.data.tags.get(CONTENT_TAG) == content and child.info.status != "RUNNING":
                 return
-            seeds = [score for score in trial["seed_scores"] if score is not None]
+            seeds, step = trial["seed_scores"], trial["fits"]  # a finalist is written again, with more fits
             points: Points = [
-                (f"search_{metric}", trial["score"], 0),
-                (f"search_{metric}_estimate", trial["estimate"], 0),
-                (f"search_{metric}_seed_mean", float(np.mean(seeds)) if seeds else None, 0),
-                (f"search_{metric}_seed_std", float(np.std(seeds, ddof=1)) if len(seeds) > 1 else None, 0),
-                ("fits", trial["fits"], 0),
-                *_curve_points(trial["curves"]),
+                (f"search_{metric}", trial["score"], step),
+                (f"search_{metric}_estimate", trial["estimate"], step),
+                (f"search_{metric}_seed_mean", float(np.mean(seeds)) if seeds else None, step),
+                (f"search_{metric}_seed_std", float(np.std(seeds, ddof=1)) if len(seeds) > 1 else None, step),
+                ("fits", step, step),
+                *(_curve_points(trial["curves"]) if child.info.status == "RUNNING" else ()),
             ]
-            labels = {"state": trial["state"], "error": trial["error"]}
+            labels = {"state": trial["state"], "error": trial["error"], CONTENT_TAG: content}
             self._log(
                 child, trial["parameters"], points, labels, "FAILED" if trial["state"] == "failed" else "FINISHED"
             )
 
-        self._once(write, key)
+        self._once(write, key, content)
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -192,7 +196,7 @@ class Tracker:
         record, parent = run.record, self._parent(run.name)
         search = record.get("search", {})
         if search:  # trials that an interrupted or longer search left behind
-            current = {fingerprint(run.name, trial) for trial in search["trials"]}
+            current = {_trial_key(run.name, trial) for trial in search["trials"]}
             for child in self._find(sweep=run.name):
                 if child.data.tags[TRIAL_TAG] not in current:
                     self.client.delete_run(child.info.run_id)

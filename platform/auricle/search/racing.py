@@ -1,5 +1,9 @@
-"""One trial: fits in a fixed order, until a paired test shows that it won't beat the best so far."""
+"""Racing. A trial's fits come in a fixed order, until a paired test shows that it won't beat the best so far.
 
+All trials run a heat of a few seeds. The best of those that finish it get the remaining seeds in a final.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,25 +14,28 @@ from auricle.evaluation.metrics import LOWER_IS_BETTER, measure
 from auricle.evaluation.predictions import Predictions, pool_chunks
 from auricle.evaluation.runner import Cell, Runner
 from auricle.evaluation.runs import mean_curves
-from auricle.evaluation.statistics import number, paired_difference
+from auricle.evaluation.statistics import paired_difference
 from auricle.experiment.config import Experiment
 from auricle.settings import Tree
 from auricle.training.config import Outcome
 
 RACE_DRAWS = 200
-FEWEST_UNITS = 6  # subjects, or recordings where there are none, before the first test
+FEWEST_UNITS = 3  # subjects, or recordings where there are none, before the first test
+HEAT_SEEDS = 3
+FINALISTS = 2
 
 
 @dataclass
 class Trial:
     number: int
     parameters: Tree
-    state: str = "complete"  # or "stopped" or "failed"
+    state: str = "stopped"  # or "complete" or "failed"
     fits: int = 0
     score: float | None = None  # on every fold and seed, so only a complete trial has one
-    # For a stopped trial: its rival's score plus the paired difference on the fits that both had.
+    heat_score: float | None = None  # on every fold and the heat's seeds, if it got that far
+    # The heat score, or else its rival's plus the paired difference on the fits that it had.
     estimate: float | None = None
-    seed_scores: list[float | None] = field(default_factory=list)
+    seed_scores: list[float] = field(default_factory=list)
     curves: dict[str, list[float]] = field(default_factory=dict)
     error: str | None = None
 
@@ -70,54 +77,81 @@ class Course:
     def folds(self) -> int:
         return sum(seed == 0 for _, seed in self.cells)
 
-    def rungs(self, dataset: Dataset) -> list[int]:
-        """The numbers of fits after which a trial is tested. They double."""
-        units = np.cumsum([len(np.unique(dataset.units[fold.test])) for fold, _ in self.cells[: self.folds]])
-        rungs = [min(self.folds, max(int(np.searchsorted(units, FEWEST_UNITS)) + 1, self.folds // 4))]
-        while 1.25 * rungs[-1] < len(self.cells):
-            rungs.append(2 * rungs[-1])
-        return [*rungs[:-1], len(self.cells)]
+    @property
+    def heat(self) -> int:
+        return min(len(self.cells), HEAT_SEEDS * self.folds) if self.experiment.search.racing else len(self.cells)
 
-    def outcomes(self, runner: Runner, parameters: Tree, cells: list[Cell]) -> list[Outcome]:
-        tried = self.experiment.tried(parameters)
+    def rungs(self, dataset: Dataset) -> list[int]:
+        """The numbers of fits after which a trial is tested. They double, up to the end of the heat."""
+        units = np.cumsum([len(np.unique(dataset.units[fold.test])) for fold, _ in self.cells[: self.folds]])
+        rungs = [min(self.folds, max(int(np.searchsorted(units, FEWEST_UNITS)) + 1, self.folds // 3, 2))]
+        while 1.25 * rungs[-1] < self.heat:
+            rungs.append(2 * rungs[-1])
+        return [*rungs[:-1], self.heat]
+
+    def outcomes(self, runner: Runner, trial: Trial, cells: list[Cell]) -> list[Outcome]:
+        tried = self.experiment.tried(trial.parameters)
         return runner.run(runner.recipe(tried.model, tried.training), cells)
 
-    def predictions(self, runner: Runner, trial: Trial) -> list[Predictions]:
-        cells = self.cells[: trial.fits]
-        outcomes = self.outcomes(runner, trial.parameters, cells)
-        return cell_predictions(runner.dataset, self.experiment.tried(trial.parameters), cells, outcomes)
+    def predictions(self, runner: Runner, trial: Trial, outcomes: list[Outcome] | None = None) -> list[Predictions]:
+        """Each of a trial's fits so far."""
+        outcomes = outcomes or self.outcomes(runner, trial, self.cells[: trial.fits])
+        return cell_predictions(runner.dataset, self.experiment.tried(trial.parameters), self.cells, outcomes)
 
     def race(self, runner: Runner, trial: Trial, rival: Trial | None) -> Trial:
+        """Run a trial's heat."""
         try:
-            tried = self.experiment.tried(trial.parameters)
+            self.experiment.tried(trial.parameters)
         except UserError as error:  # values that are valid alone, but not together
             return replace(trial, state="failed", error=str(error))
-        search, outcomes, own, gap = self.experiment.search, list[Outcome](), list[Predictions](), None
-        rival = rival if search.racing else None
-        theirs = self.predictions(runner, rival) if rival else []
-        for size in self.rungs(runner.dataset) if rival else [len(self.cells)]:
-            cells = self.cells[len(own) : size]
-            outcomes += (new := self.outcomes(runner, trial.parameters, cells))
-            if error_text := next((outcome.error for outcome in new if outcome.error), None):
-                return replace(trial, state="failed", fits=size, error=error_text)
-            own += cell_predictions(runner.dataset, tried, cells, new)
-            if size < len(self.cells):
-                gap = paired_difference(joined(own), joined(theirs[:size]), self.metric, RACE_DRAWS)
-                # Only the fits still to come are in doubt.
-                lead = replace(gap, mean=self.sign * gap.mean, error=gap.error * np.sqrt(1 - size / len(self.cells)))
-                if lead.bound(search.confidence) < search.margin:
-                    break
+        search, outcomes = self.experiment.search, list[Outcome]()
+        if rival is None or rival.heat_score is None or not search.racing:
+            return self._scored(runner, trial, self.outcomes(runner, trial, self.cells[: self.heat]))
+        fits = self.predictions(runner, rival)
+        # Each fit is paired with all of the rival's seeds on its fold.
+        theirs = [
+            replace(fits[fold], scores=np.concatenate([fit.scores for fit in fits[fold :: self.folds]]))
+            for fold in range(self.folds)
+        ]
+        for size in self.rungs(runner.dataset):
+            outcomes += self.outcomes(runner, trial, self.cells[len(outcomes) : size])
+            if size == self.heat or any(outcome.error for outcome in outcomes):
+                break
+            own, paired = self.predictions(runner, trial, outcomes), [theirs[at % self.folds] for at in range(size)]
+            gap = paired_difference(joined(own), joined(paired), self.metric, RACE_DRAWS, count_seeds=False)
+            # Only the fits still to come are in doubt.
+            lead = replace(gap, mean=self.sign * gap.mean, error=gap.error * np.sqrt(1 - size / len(self.cells)))
+            if lead.bound(search.confidence) < search.margin:
+                return replace(self._scored(runner, trial, outcomes), estimate=float(rival.heat_score + gap.mean))
+        return self._scored(runner, trial, outcomes)
+
+    def _scored(self, runner: Runner, trial: Trial, outcomes: list[Outcome]) -> Trial:
+        failed = Trial(trial.number, trial.parameters, "failed", len(outcomes))
+        if error := next((outcome.error for outcome in outcomes if outcome.error), None):
+            return replace(failed, error=error)
+        own = self.predictions(runner, trial, outcomes)
         whole_seeds = [own[at : at + self.folds] for at in range(0, len(own) - self.folds + 1, self.folds)]
         scores = [measure(joined(parts), only=self.metric)[self.metric].item() for parts in whole_seeds]
-        trial = replace(trial, fits=len(own), seed_scores=list(map(number, scores)), curves=mean_curves(outcomes))
-        if len(own) < len(self.cells):
-            assert rival and rival.score is not None and gap
-            return replace(trial, state="stopped", estimate=float(rival.score + gap.mean))
         if not np.isfinite(scores).all():
-            return replace(trial, state="failed", error=f"{self.metric} is undefined on these folds")
-        return replace(trial, score=float(np.mean(scores)))
+            return replace(failed, error=f"{self.metric} is undefined on these folds")
+        trial = replace(trial, fits=len(own), seed_scores=list(scores), curves=mean_curves(outcomes))
+        if len(own) >= self.heat:
+            trial.heat_score = trial.estimate = float(np.mean(scores[: self.heat // self.folds]))
+        if len(own) == len(self.cells):
+            trial.state, trial.score = "complete", float(np.mean(scores))
+        return trial
 
-    def best(self, trials: list[Trial]) -> Trial | None:
-        """Among complete trials; the earlier one wins a tie."""
-        complete = [(-self.sign * trial.score, trial.number, trial) for trial in trials if trial.score is not None]
-        return min(complete)[2] if complete else None
+    def ranked(self, trials: list[Trial], by: str) -> list[Trial]:
+        """The trials that have the score `by`, best first. The earlier one wins a tie."""
+        scored = [trial for trial in trials if getattr(trial, by) is not None]
+        return sorted(scored, key=lambda trial: (-self.sign * getattr(trial, by), trial.number))
+
+    def final(self, runner: Runner, trials: list[Trial], advance: Callable[[int], None]) -> list[Trial]:
+        """The trials once the finalists have had every seed. One that fails then gives its place to the next."""
+        after, finished = {trial.number: trial for trial in trials}, list[Tree]()
+        for trial in self.ranked(trials, "heat_score"):
+            if len(finished) < FINALISTS and trial.parameters not in finished:
+                after[trial.number] = done = self._scored(runner, trial, self.outcomes(runner, trial, self.cells))
+                finished += [trial.parameters] if done.state == "complete" else []
+                advance(done.state == "complete")
+        return list(after.values())

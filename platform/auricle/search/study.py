@@ -63,7 +63,8 @@ class Study:
             while self.told < known:
                 self._tell(self.finished[self.told])
             self.asked.append(self.optuna.ask(self.space.distributions))
-            entry = Trial(number, self.asked[-1].params), self.course.best([self.finished[n] for n in range(known)])
+            leaders = self.course.ranked([self.finished[earlier] for earlier in range(known)], "heat_score")
+            entry = Trial(number, self.asked[-1].params), leaders[0] if leaders else None
             replay = self.runner.counted_apart(may_train=False)
             try:
                 self.finish(self.course.race(replay, *entry))
@@ -75,8 +76,8 @@ class Study:
 
     def _tell(self, trial: Trial) -> None:
         asked, sign = self.asked[trial.number], self.course.sign
-        if trial.score is not None:
-            self.optuna.tell(asked, sign * trial.score)
+        if trial.heat_score is not None:
+            self.optuna.tell(asked, sign * trial.heat_score)
         else:
             # TPE ranks pruned trials below all complete ones, then by how far they got, then by this value.
             # A failed trial is told as the worst of them: as FAIL it would be ignored, and proposed again.

@@ -26,7 +26,7 @@ class Assignment:
     recipe: Recipe
     fit: Fit
     targets: np.ndarray
-    features: Any  # what `open_feed` takes
+    features: Any  # a Ray reference to what `open_feed` takes
     workspace: Workspace
     # The first worker calls it with the outcome and the weights, so neither depends on the driver's survival.
     deliver: Callable[[Outcome, bytes], None]
@@ -59,6 +59,7 @@ def _join_team(use_nccl: bool) -> None:
 
 
 def _work(config: dict[str, Any]) -> None:
+    import ray
     from safetensors.torch import load, save
     from torch import cuda, distributed
 
@@ -70,7 +71,7 @@ def _work(config: dict[str, Any]) -> None:
     prepare_worker(config["threads"])
     require_shared(job.workspace)
     _join_team(use_nccl=config["whole_gpu"] and cuda.is_available())
-    trainer = Trainer(job.recipe, open_feed(job.features), job.targets, [job.fit])
+    trainer = Trainer(job.recipe, open_feed(ray.get(job.features), job.features.hex()), job.targets, [job.fit])
     name, first = f"{job.folder}/state.safetensors", trainer.rank == 0
     saved = [job.workspace.read(name) if first and job.workspace.exists(name) else None]
     distributed.broadcast_object_list(saved)

@@ -3,8 +3,6 @@
 import pickle
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -96,15 +94,14 @@ class StreamingFeed(Feed):
         return (pickle.loads(row["columns"]) for row in loaded.iter_rows())
 
 
-def open_feed(features: Any) -> Feed:
-    """On a worker: a feed for a table to stream, or for a reference to loaded columns."""
+_resident: dict[str, Feed] = {}
+
+
+def open_feed(features: FeatureTable | Columns, key: str) -> Feed:
+    """On a worker. Loaded columns stay on its device for as long as their key is asked for."""
     if isinstance(features, FeatureTable):
         return StreamingFeed(features, precision.device())
-    return _resident(features)
-
-
-@lru_cache(maxsize=1)
-def _resident(reference: Any) -> Feed:
-    import ray
-
-    return Feed(ray.get(reference), precision.device())
+    if key not in _resident:
+        _resident.clear()
+        _resident[key] = Feed(features, precision.device())
+    return _resident[key]

@@ -15,7 +15,7 @@ from auricle.evaluation.runner import Cell, all_cells
 from auricle.evaluation.runs import Run, content_key, score_fits
 from auricle.experiment.config import Experiment
 from auricle.search.correction import completed, corrected
-from auricle.search.racing import Course, Trial
+from auricle.search.racing import FINALISTS, Course, Trial
 from auricle.search.space import Space, default_space, load_space
 from auricle.search.study import Study
 from auricle.search.tuning import run_study
@@ -103,10 +103,12 @@ class Sweep:
 
             study = Study(course, self.space, self.runner, self.budget, self._concurrency(course), report)
             run_study(study)
-        self.trials += [asdict(trial) | {"outer_fold": outer} for trial in study.trials]
-        if (winner := course.best(study.trials)) is None:
-            raise RunFailed(f"Every trial failed. The first: {study.trials[0].error}")
-        return course, study.trials, winner
+        with console.progress("Finalists", FINALISTS) as advance:
+            trials = course.final(self.runner, study.trials, advance)
+        self.trials += [asdict(trial) | {"outer_fold": outer} for trial in trials]
+        if not (complete := course.ranked(trials, "score")):
+            raise RunFailed(f"Every trial failed. The first: {next(trial.error for trial in trials if trial.error)}")
+        return course, trials, complete[0]
 
     def _fit(self, experiment: Experiment, cells: list[Cell]) -> list[Outcome]:
         with console.progress("Winner's fits", len(cells)) as advance:

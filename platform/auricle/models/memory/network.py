@@ -31,12 +31,14 @@ class PairAttention(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, pair: Tensor) -> Tensor:
-        nodes = self.project(pair).unflatten(-1, (self.heads, -1))  # [2, batch, head, part]
-        source, target = ((nodes * role.to(nodes.dtype)).sum(-1).float() for role in self.roles.unbind())
+        nodes = self.project(pair)  # [2, batch, width]
+        # Each head scores its own part of a node: one product with a block-diagonal matrix.
+        blocks = self.roles[:, :, None] * torch.eye(self.heads, device=nodes.device)[..., None]
+        source, target = functional.linear(nodes, blocks.view(2 * self.heads, -1)).float().chunk(2, -1)
         scores = functional.leaky_relu(target[:, None] + source, 0.2)  # [target, source, batch, head]
         # A softmax over two sources is a sigmoid, and the mean over targets is the mean of their weights.
         share = (scores[:, 0] - scores[:, 1]).sigmoid().mean(0)[..., None].to(nodes.dtype)
-        first, second = nodes.unbind()
+        first, second = nodes.unflatten(-1, (self.heads, -1)).unbind()
         return torch.addcmul(second, share, first - second).flatten(1) + self.bias.to(nodes.dtype)
 
 
@@ -64,7 +66,9 @@ class Memories(nn.Module):
         return key, torch.bmm(key.to(features.dtype), slots)
 
     def compose(self, features: Tensor, recalled: Tensor) -> Tensor:
-        mixed = torch.baddbmm(self.compose_bias, (features + recalled) * 0.5, self.compose_weight).relu_()
+        mixed = torch.baddbmm(
+            self.compose_bias.to(features.dtype), (features + recalled) * 0.5, self.compose_weight
+        ).relu_()
         # Attention runs across a sample's own sub-spaces, never across the batch.
         parts = mixed.view(len(mixed), -1, self.value.shape[-1])  # [mode, batch * head, part]
         queries, keys, values = (
@@ -112,6 +116,7 @@ class MemoryFusion(nn.Module):
 
     def modes(self, inputs: Inputs) -> Tensor:
         pair = torch.stack([adapter(inputs[name].values[:, 0]) for name, adapter in self.adapters.items()])
+        pair = pair.to(inputs["first"].values.dtype)  # under vmap, a bias would raise it to float32
         return torch.cat([pair, self.pair(pair)[None]])
 
     def forward(self, inputs: Inputs) -> Tensor:
