@@ -52,9 +52,9 @@ def test_only_finalists_get_every_seed(voices, options):
     result = auricle.sweep(
         voices, trials=4, protocol="kfold", set={"search.confidence": 0.99999}, **options | {"seeds": 5}
     )
-    trials = sorted(result["search"]["trials"], key=lambda trial: -(trial["heat_score"] or 0))
+    trials = sorted(result["search"]["trials"], key=lambda trial: -trial["fits"])
     assert [(trial["state"], trial["fits"]) for trial in trials[:2]] == [("complete", 25)] * 2
-    assert all(trial["state"] == "stopped" and trial["fits"] <= 15 for trial in trials[2:])
+    assert all(trial["state"] == "stopped" and trial["fits"] <= 10 for trial in trials[2:])
 
 
 def test_the_search_never_sees_the_test_split(clips, quick, tmp_path):

@@ -29,7 +29,6 @@ class SearchSettings(Settings):
     seeds: int | None = Field(None, ge=1, le=1000)
     metric: str | None = None
     racing: bool = True
-    margin: float = Field(0.005, ge=0)
     confidence: float = Field(0.7, ge=0.5, lt=1)
     sampler_seed: int = Field(0, ge=0, lt=2**32)
     concurrency: int | None = Field(None, ge=1, le=256)

@@ -1,6 +1,6 @@
-"""Racing. A trial's fits come in a fixed order, until a paired test shows that it won't beat the best so far.
+"""Racing. A trial's fits come in a fixed order, until a paired test shows it behind the best so far.
 
-All trials run a heat of a few seeds. The best of those that finish it get the remaining seeds in a final.
+All trials run a heat of a few seeds. The most promising then get half of the seeds, and the best of those the rest.
 """
 
 from collections.abc import Callable
@@ -21,8 +21,8 @@ from auricle.training.config import Outcome
 
 RACE_DRAWS = 200
 FEWEST_UNITS = 3  # subjects, or recordings where there are none, before the first test
-HEAT_SEEDS = 3
-FINALISTS = 2
+HEAT_SEEDS = 2
+SEMI_FINALISTS, FINALISTS = 6, 2
 
 
 @dataclass
@@ -121,7 +121,7 @@ class Course:
             gap = paired_difference(joined(own), joined(paired), self.metric, RACE_DRAWS, count_seeds=False)
             # Only the fits still to come are in doubt.
             lead = replace(gap, mean=self.sign * gap.mean, error=gap.error * np.sqrt(1 - size / len(self.cells)))
-            if lead.bound(search.confidence) < search.margin:
+            if lead.bound(search.confidence) < 0:
                 return replace(self._scored(runner, trial, outcomes), estimate=float(rival.heat_score + gap.mean))
         return self._scored(runner, trial, outcomes)
 
@@ -146,12 +146,24 @@ class Course:
         scored = [trial for trial in trials if getattr(trial, by) is not None]
         return sorted(scored, key=lambda trial: (-self.sign * getattr(trial, by), trial.number))
 
-    def final(self, runner: Runner, trials: list[Trial], advance: Callable[[int], None]) -> list[Trial]:
-        """The trials once the finalists have had every seed. One that fails then gives its place to the next."""
-        after, finished = {trial.number: trial for trial in trials}, list[Tree]()
-        for trial in self.ranked(trials, "heat_score"):
-            if len(finished) < FINALISTS and trial.parameters not in finished:
-                after[trial.number] = done = self._scored(runner, trial, self.outcomes(runner, trial, self.cells))
-                finished += [trial.parameters] if done.state == "complete" else []
-                advance(done.state == "complete")
+    def finals(self, runner: Runner, trials: list[Trial], advance: Callable[[int], None]) -> list[Trial]:
+        """The trials once the best have had every seed. One that fails on the way gives its place to the next."""
+        after = {trial.number: trial for trial in trials}
+
+        def promote(ranking: list[Trial], places: int, size: int) -> list[Trial]:
+            promoted: list[Trial] = []
+            for trial in ranking:
+                if len(promoted) < places and all(trial.parameters != other.parameters for other in promoted):
+                    after[trial.number] = self._scored(runner, trial, self.outcomes(runner, trial, self.cells[:size]))
+                    promoted += [after[trial.number]] if after[trial.number].state != "failed" else []
+                    advance(1)
+            return promoted
+
+        ranking, half = self.ranked(trials, "heat_score"), self.folds * -(-len(self.cells) // (2 * self.folds))
+        if half > self.heat:
+            # A leader's lucky heat stops good trials too, so stopped ones get this second chance.
+            places = min(SEMI_FINALISTS, max(FINALISTS, len(trials) // 4))
+            promoted = promote(self.ranked(trials, "estimate"), places, half)
+            ranking = sorted(promoted, key=lambda trial: -self.sign * np.mean(trial.seed_scores))
+        promote(ranking, FINALISTS, len(self.cells))
         return list(after.values())

@@ -15,6 +15,7 @@ from auricle.search.racing import Course, Trial
 from auricle.search.space import Space
 
 RANDOM_TRIALS = 6
+PROPOSALS = 20
 
 Entry = tuple[Trial, Trial | None]  # a trial and its rival
 
@@ -62,7 +63,7 @@ class Study:
                 return None
             while self.told < known:
                 self._tell(self.finished[self.told])
-            self.asked.append(self.optuna.ask(self.space.distributions))
+            self.asked.append(self._propose())
             leaders = self.course.ranked([self.finished[earlier] for earlier in range(known)], "heat_score")
             entry = Trial(number, self.asked[-1].params), leaders[0] if leaders else None
             replay = self.runner.counted_apart(may_train=False)
@@ -73,6 +74,15 @@ class Study:
                 self.closed = number > 0 and time.monotonic() > self.deadline
                 return None if self.closed else entry
         return None
+
+    def _propose(self) -> optuna.Trial:
+        """In a small space TPE returns to its favourites, which would teach it nothing."""
+        for _ in range(PROPOSALS):
+            proposed = self.optuna.ask(self.space.distributions)
+            if all(proposed.params != earlier.params for earlier in self.asked):
+                return proposed
+            self.optuna.tell(proposed, state=TrialState.FAIL)
+        return self.optuna.ask(self.space.distributions)
 
     def _tell(self, trial: Trial) -> None:
         asked, sign = self.asked[trial.number], self.course.sign

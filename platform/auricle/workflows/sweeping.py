@@ -15,7 +15,7 @@ from auricle.evaluation.runner import Cell, all_cells
 from auricle.evaluation.runs import Run, content_key, score_fits
 from auricle.experiment.config import Experiment
 from auricle.search.correction import completed, corrected
-from auricle.search.racing import FINALISTS, Course, Trial
+from auricle.search.racing import Course, Trial
 from auricle.search.space import Space, default_space, load_space
 from auricle.search.study import Study
 from auricle.search.tuning import run_study
@@ -103,8 +103,8 @@ class Sweep:
 
             study = Study(course, self.space, self.runner, self.budget, self._concurrency(course), report)
             run_study(study)
-        with console.progress("Finalists", FINALISTS) as advance:
-            trials = course.final(self.runner, study.trials, advance)
+        with console.progress("Finalists", None) as advance:
+            trials = course.finals(self.runner, study.trials, advance)
         self.trials += [asdict(trial) | {"outer_fold": outer} for trial in trials]
         if not (complete := course.ranked(trials, "score")):
             raise RunFailed(f"Every trial failed. The first: {next(trial.error for trial in trials if trial.error)}")
