@@ -1,7 +1,6 @@
 """Makers of files and in-memory problems that several tests use."""
 
 import json
-import socket
 import subprocess
 import sys
 import time
@@ -137,12 +136,6 @@ def run_json(*arguments, **options):
     done = subprocess.run(command(*arguments, "--json"), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def wait_until(condition, seconds=120):

@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from auricle.cluster.private import listening, private_environment, start_head, stop_head
+from auricle.cluster.private import free_port, listening, private_environment, start_head, stop_head
 from auricle.cluster.storage import Workspace
-from support import ROOT, command, free_port, tracked, wait_until
+from support import ROOT, command, tracked, wait_until
 
 pytestmark = pytest.mark.slow
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
@@ -87,20 +87,24 @@ def head(cleanup, *options):
     return f"127.0.0.1:{port}", dashboard
 
 
+# `ray start --address` refuses to add a node that listens on loopback only.
+NODE = """
+import sys, time
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+ports = {"dashboard_agent_listen_port": 0, "min_worker_port": 0, "max_worker_port": 0}
+node = Node(RayParams(gcs_address=sys.argv[1], node_ip_address="127.0.0.1", num_cpus=1, **ports), head=False)
+print("joined", flush=True)
+time.sleep(600)
+"""
+
+
 def node(cleanup, address, prefix=()):
-    typed = [
-        *prefix,
-        *RAY,
-        "start",
-        "--block",
-        f"--address={address}",
-        "--num-cpus=1",
-        "--dashboard-agent-listen-port=0",
-    ]
-    process = background(
-        cleanup, [*typed, "--min-worker-port=21000", "--max-worker-port=21999"], env=os.environ | private_environment()
-    )
-    wait_until(lambda: any(child.name() == "raylet" for child in psutil.Process(process.pid).children(recursive=True)))
+    typed = [*prefix, sys.executable, "-c", NODE, address]
+    process = subprocess.Popen(typed, stdout=subprocess.PIPE, text=True, env=os.environ | private_environment())
+    cleanup.callback(kill, process)
+    assert "joined\n" in iter(process.stdout.readline, "")
     return process
 
 

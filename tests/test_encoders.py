@@ -121,6 +121,14 @@ def test_whisper_equals_transformers_on_thirty_seconds():
     np.testing.assert_allclose(found, expected.last_hidden_state[0], atol=2e-2)
 
 
+@pytest.mark.slow
+def test_a_hub_encoder_equals_transformers():
+    name = "facebook/wav2vec2-base-960h"
+    inputs = transformers.AutoFeatureExtractor.from_pretrained(name)(NOISE, sampling_rate=16_000, return_tensors="pt")
+    expected = transformers.AutoModel.from_pretrained(name)(**inputs).last_hidden_state[0].detach()
+    np.testing.assert_allclose(run(catalog.Hub(network=name, layers=1).build(), NOISE), expected, atol=1e-3)
+
+
 def test_descriptors_find_the_pitch():
     assert np.exp(np.median(run(catalog.Descriptors().build(), tone(1, 22_050, 200))[:, 0])) == pytest.approx(200, 0.01)
 

@@ -8,8 +8,9 @@ from sklearn.metrics import balanced_accuracy_score
 
 import auricle
 from auricle import RunFailed, UserError
+from auricle.cluster.private import free_port
 from auricle.workflows import housekeeping
-from support import ROOT, free_port, tracked
+from support import ROOT, tracked
 
 
 @pytest.fixture(scope="module")

@@ -80,6 +80,11 @@ def listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def _state_file(port: int) -> Path:
     return cache_folder() / f"head-{port}.json"
 
@@ -94,6 +99,8 @@ def start_head(port: int = 6379, dashboard_port: int = 8265, ray_options: tuple[
     log = _state_file(port).with_suffix(".log")
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", "--disable-usage-stats"]
     command += [f"--port={port}", f"--dashboard-port={dashboard_port}", "--dashboard-host=127.0.0.1", *ray_options]
+    # Jobs go through this agent, and Ray's fixed port for it may belong to another Ray.
+    command.append(f"--dashboard-agent-listen-port={(agent := free_port())}")
     with log.open("wb") as output:
         head = subprocess.Popen(
             command,
@@ -105,7 +112,7 @@ def start_head(port: int = 6379, dashboard_port: int = 8265, ray_options: tuple[
         )
     _state_file(port).write_text(json.dumps([head.pid, psutil.Process(head.pid).create_time()]))
     deadline = time.monotonic() + HEAD_START_SECONDS
-    while b"runtime started" not in log.read_bytes():
+    while not (b"runtime started" in log.read_bytes() and listening(agent)):
         if head.poll() is not None or time.monotonic() > deadline:
             head.terminate()
             raise RunFailed(f"Ray did not start. Its output is in {log}.")

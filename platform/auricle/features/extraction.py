@@ -137,7 +137,7 @@ def _run(work: list[list[Job]], views: dict[str, View], workspace: Workspace, co
     outcomes = outcomes.map_batches(
         Extractor,
         fn_constructor_args=(views, workspace, compute.cpus),
-        batch_size=None,
+        batch_size=1,
         max_task_retries=ATTEMPTS,
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors, initial_size=actors),
         **cluster.request(share_gpu=True),

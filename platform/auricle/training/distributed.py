@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import tempfile
 import time
 import uuid
 from collections.abc import Callable
@@ -50,9 +51,16 @@ def _join_team(use_nccl: bool) -> None:
     for interface, addresses in psutil.net_if_addrs().items():
         if any(found.address == host for found in addresses):
             os.environ.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), interface))
-    listener = socket.create_server((host, 0)) if rank == 0 else None
-    address = ray.train.collective.broadcast_from_rank_zero(listener and listener.getsockname())
-    store = distributed.TCPStore(*address[:2], size, rank == 0, master_listen_fd=listener and listener.detach())
+    share = ray.train.collective.broadcast_from_rank_zero
+    store: distributed.Store
+    if context.get_local_world_size() == size:  # a TCP store would ask the name server about loopback
+        store = distributed.FileStore(share(os.path.join(tempfile.gettempdir(), f"auricle-{uuid.uuid4().hex}")), size)
+    else:
+        listener = socket.create_server((host, 0)) if rank == 0 else None
+        leader, port = share(listener and listener.getsockname())
+        store = distributed.TCPStore(
+            leader, port, size, rank == 0, master_listen_fd=listener.detach() if listener else None
+        )
     distributed.init_process_group(
         "cpu:gloo,cuda:nccl" if use_nccl else "gloo", store=store, rank=rank, world_size=size
     )
