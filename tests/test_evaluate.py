@@ -117,6 +117,12 @@ def test_a_plugin_needs_no_file_on_the_workers_and_is_keyed_by_its_code(voices, 
     assert auricle.evaluate(voices, plugin=[plugin], **options)["fits"]["reused"] == 0
 
 
+def test_a_plugins_trials_store_fits_where_the_driver_finds_them(voices, quick):
+    options = quick | {"model": "gated", "protocol": "kfold", "seeds": 1, "trials": 2, "set": {"training.epochs": 2}}
+    first = auricle.sweep(voices, plugin=[ROOT / "docs" / "plugin.py"], **options)
+    assert first["fits"]["total"] == sum(trial["fits"] for trial in first["search"]["trials"])
+
+
 def test_an_unreachable_mlflow_loses_nothing(voices, memory, capsys):
     result = auricle.evaluate(voices, seeds=1, tracking=f"http://127.0.0.1:{free_port()}", **memory)
     assert "MLflow could not be written to" in capsys.readouterr().err

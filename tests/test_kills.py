@@ -33,7 +33,13 @@ def interrupt(arguments, watched, rng):
         return len(list(watched.glob("*/*.parquet")))
 
     before = count()
-    process = subprocess.Popen(command(*arguments), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        command(*arguments),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell would have it ignored
+    )
     wait_until(lambda: count() > before or process.poll() is not None, 300)
     time.sleep(rng.uniform(0, 0.5))
     if process.poll() is not None:
@@ -62,7 +68,7 @@ def interrupt(arguments, watched, rng):
 
 @pytest.mark.slow
 def test_twenty_kills_change_nothing(corpora, tmp_path):
-    table, rng = demo.write_corpus(demo.voices(40, 30), corpora, "many voices"), random.Random(0)
+    table, rng = demo.write_corpus(demo.voices(40, 40), corpora, "many voices"), random.Random(0)
     shared = [table, "--model", "memory", "--encoder", "vgg16", "--weights", "random", "--set", "training.epochs=2"]
     stages = [
         (["extract", *shared], "features", 6),

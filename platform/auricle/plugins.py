@@ -5,7 +5,6 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import ClassVar, Generic, TypeVar
@@ -22,10 +21,12 @@ class Component(Settings):
     name: ClassVar[str]
     # Raise it when the same settings start to give other results, so that stored ones are not reused.
     revision: ClassVar[int] = 1
+    # Taken at registration, because a worker gets the class without its file.
+    code_hash: ClassVar[str] = ""
 
     def identity(self) -> Tree:
         """Everything that determines the results, including the code of a user's component."""
-        return {"name": self.name, "revision": self.revision, "code": _code(type(self)), **self.dump()}
+        return {"name": self.name, "revision": self.revision, "code": self.code_hash, **self.dump()}
 
 
 C = TypeVar("C", bound=Component)
@@ -40,6 +41,7 @@ class Registry(Generic[C]):
         known = self.classes.get(component.name)
         if known is not None and known.__module__.startswith("auricle."):
             raise UserError(f"Auricle already has the {self.kind} {component.name!r}. Give yours another name.")
+        component.code_hash = _code_hash(component)
         self.classes[component.name] = component
         return component
 
@@ -50,13 +52,11 @@ class Registry(Generic[C]):
         return found
 
 
-@cache
-def _code(component: type) -> str:
-    module = sys.modules.get(component.__module__)
+def _code_hash(component: type) -> str:
     if component.__module__.startswith("auricle."):
         return ""
     try:
-        source = inspect.getsource(module) if module else ""
+        source = inspect.getsource(sys.modules[component.__module__])
     except (OSError, TypeError):
         raise UserError(
             f"{component.__name__} has no source file, so stored results could not be tied to its code. "

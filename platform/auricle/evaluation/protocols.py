@@ -188,7 +188,8 @@ class Splitter:
             if len(shared := counts.index[counts > 1]):
                 raise UserError(
                     f"The subjects {listing(shared)} are in more than one of the given {what}, so their voices would "
-                    "leak into the test. Keep each subject on one side, or use --protocol loso or kfold."
+                    "leak into the test. Keep each subject on one side, or use --protocol loso or kfold. "
+                    "If known voices are what you mean to test, give --subject none."
                 )
 
 

@@ -5,7 +5,6 @@ from pydantic import Field
 from auricle.corpus.task import Task
 from auricle.errors import UserError
 from auricle.models.base import ModelConfig, Need, register
-from auricle.settings import merge
 
 if TYPE_CHECKING:
     from torch import nn
@@ -19,7 +18,8 @@ class EventsAndRating(ModelConfig):
 
     targets: Literal["both", "events", "rating"] = "both"
     event_weight: float = Field(1.0, ge=0)
-    rating_weight: float = Field(1.0, ge=0)
+    # The events' loss is a mean over classes, so at equal weights the rating would swamp each of them.
+    rating_weight: float = Field(0.1, ge=0)
 
     def task(self, available: Task) -> Task:
         if self.targets == "rating" and not available.rating:
@@ -33,7 +33,6 @@ class EventsAndRating(ModelConfig):
 @register
 class Hgrl(EventsAndRating):
     name = "hgrl"
-    defaults = merge(EventsAndRating.defaults, {"training.learning_rate": 0.003})
 
     # Without a hierarchy there are no coarse nodes, and every variant is fAR.
     variant: Literal["fAR", "fcAR-UL", "fcAR-SL"] = "fcAR-SL"
