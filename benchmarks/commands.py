@@ -93,7 +93,7 @@ def patients(folder: Path, seeds: int = 10) -> Embedded:
     """74 subjects with one recording each, and two embeddings as wide as the paper's."""
     rng, labels = np.random.default_rng(0), np.arange(74) % 2
     features = {
-        name: (rng.normal(size=(74, 1, 512)) + 0.14 * np.outer(2 * labels - 1, rng.normal(size=512))[:, None]).astype(
+        name: (rng.normal(size=(74, 1, 512)) + 0.075 * np.outer(2 * labels - 1, rng.normal(size=512))[:, None]).astype(
             "f4"
         )
         for name in ("first", "second")

@@ -44,7 +44,7 @@ def test_a_hetero_sweep_on_video(workspace):
     )
 
 
-def mixtures(table, folder, count=400):
+def mixtures(table, folder, count=1000):
     """Sums of up to three clips from one side of the split, with a generated rating."""
     rng = np.random.default_rng(0)
     nuisance = dict(zip(sorted(set(table["label"])), rng.uniform(-1.5, 2.5, 10)))

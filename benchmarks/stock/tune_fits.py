@@ -53,6 +53,7 @@ def _fit(config: dict[str, int], job: dict[str, Any]) -> None:
 
     from stock.models import StockHetero, StockMemory, focal_loss
 
+    torch.optim.AdamW([torch.zeros(1)])  # its first use imports more, which must not be scaled up with the fits
     started = time.time()
     model, training, seed, (train, validation, test) = job["fits"][config["number"]]
     features, labels = job["features"], job["labels"]

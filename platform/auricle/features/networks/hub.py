@@ -8,7 +8,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
-from auricle.errors import UserError
+from auricle.errors import UserError, listing
 from auricle.features.networks.spectral import LogMelBands, within_decibels
 from auricle.features.networks.staged import Staged, load_weights
 
@@ -70,11 +70,19 @@ class HubAudio(nn.Module):
         self.layers = layers
         try:
             self.prepare = transformers.AutoFeatureExtractor.from_pretrained(folder, **_NO_CODE)
-            self.network = transformers.AutoModel.from_pretrained(
-                folder, use_safetensors=True, dtype=torch.float32, attn_implementation="eager", **_NO_CODE
+            self.network, loaded = transformers.AutoModel.from_pretrained(
+                folder,
+                use_safetensors=True,
+                dtype=torch.float32,
+                attn_implementation="eager",
+                output_loading_info=True,
+                **_NO_CODE,
             )
         except (OSError, ValueError) as error:
             raise UserError(f"{folder} is not an audio encoder that transformers can load: {error}") from None
+        # transformers fills missing weights with random ones. The mask's embedding is for pretraining only.
+        if missing := [name for name in loaded["missing_keys"] if "masked_spec_embed" not in name]:
+            raise UserError(f"{folder} lacks the weights {listing(missing, 4)}. Download the whole model again.")
 
     def forward(self, samples: Tensor) -> Tensor:
         rate = self.prepare.sampling_rate
