@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn import functional
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 from torch_geometric.data import Batch
 
 from auricle.corpus.chunks import Chunking
@@ -22,7 +23,7 @@ from auricle.experiment.layers import expand, resolve
 from auricle.features.catalog import Mfcc
 from auricle.features.table import Column
 from auricle.features.view import View
-from auricle.precision import prepare_worker
+from auricle.precision import has_bfloat16, prepare_worker, reduced
 from auricle.training.config import Fit, Recipe
 from auricle.training.feed import Feed
 from auricle.training.fitting import stack_size
@@ -141,8 +142,6 @@ def _median_seconds(step: Callable[[], object]) -> float:
 
 def peak_flops(precision: str) -> float:
     """The fastest large matrix product that torch reaches on this core."""
-    from auricle.precision import reduced
-
     left, right = torch.randn(2, 1024, 1024).to(
         torch.bfloat16 if reduced(precision, torch.device("cpu")) else torch.float32
     )
@@ -150,14 +149,26 @@ def peak_flops(precision: str) -> float:
     return 2 * 1024**3 / min(map(_median_seconds, products))
 
 
+class _Flops(TorchDispatchMode):
+    """Counts matrix products. torch's FlopCounterMode can't follow torch.autograd.grad."""
+
+    total = 0
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operator(*args, **kwargs or {})
+        if count := flop_registry.get(operator.overloadpacket):
+            self.total += count(*args, **kwargs or {}, out_val=result)
+        return result
+
+
 def _serve(pipe: Connection, side: Callable[[str, str], tuple[Step, int]], model: str, precision: str) -> None:
     step, fits = side(model, precision)
     losses = [step() for _ in range(4)]
-    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
+    with _Flops() as counter:
         if side is ours and precision == "float32":
             step()
     pipe.send(
-        {"losses": losses, "flops": counter.get_total_flops() / fits, "peak": side is ours and peak_flops(precision)}
+        {"losses": losses, "flops": counter.total / fits, "peak": side is ours and peak_flops(precision)}
     )
     while pipe.recv():
         pipe.send(_median_seconds(step) / fits)
@@ -179,6 +190,7 @@ def rows(model: str) -> Iterator[dict[str, Any]]:
             "name": CASES[model].name + suffix,
             "ratio": baseline / own,
             "target": target,
+            "bfloat16": not suffix and has_bfloat16(torch.device("cpu")),
             "baseline_seconds": baseline,
             "seconds": own,
             "share_of_peak": facts[2]["flops"] / own / fact["peak"],
