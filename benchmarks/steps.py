@@ -167,9 +167,7 @@ def _serve(pipe: Connection, side: Callable[[str, str], tuple[Step, int]], model
     with _Flops() as counter:
         if side is ours and precision == "float32":
             step()
-    pipe.send(
-        {"losses": losses, "flops": counter.total / fits, "peak": side is ours and peak_flops(precision)}
-    )
+    pipe.send({"losses": losses, "flops": counter.total / fits, "peak": side is ours and peak_flops(precision)})
     while pipe.recv():
         pipe.send(_median_seconds(step) / fits)
 

@@ -73,8 +73,8 @@ def test_twenty_kills_change_nothing(corpora, tmp_path):
     shared = [table, "--model", "memory", "--encoder", "vgg16", "--weights", "random", "--set", "training.epochs=2"]
     stages = [
         (["extract", *shared], "features", 6),
-        (["evaluate", *shared, "--seeds", "10"], "fits", 7),
-        (["sweep", *shared, "--seeds", "2", "--trials", "10"], "fits", 7),
+        (["evaluate", *shared, "--seeds", "25"], "fits", 7),
+        (["sweep", *shared, "--seeds", "4", "--trials", "12"], "fits", 7),
     ]
     calm, rough = tmp_path / "calm", tmp_path / "rough"
     for arguments, kind, kills in stages:
@@ -88,7 +88,7 @@ def test_twenty_kills_change_nothing(corpora, tmp_path):
     for kind, column in [("features", "clip"), ("fits", "key")]:
         assert sorted(stored(rough, kind, column)) == sorted(stored(calm, kind, column))
     runs = tracked(Workspace(str(rough)))
-    assert len({run.info.run_name for run in runs}) == len(runs) == 2 + 10
+    assert len({run.info.run_name for run in runs}) == len(runs) == 2 + 12
     assert {run.info.status for run in runs} == {"FINISHED"}
 
 

@@ -1,11 +1,13 @@
 import math
 
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch_geometric.data import Batch
 from torch_geometric.nn import GATConv
 
 from auricle.models import Memory
-from auricle.models.memory.network import Memories, PairAttention
+from auricle.models.memory.network import Memories, PairAttention, _attend
 from stock.models import vector_graph
 
 
@@ -34,6 +36,16 @@ def test_compose_by_hand():
     attended = [1 + 1 / (1 + math.exp(-1)), 1 + 1 / (1 + math.exp(-2))]
     close(small([[0.0, 0]], heads=2).compose(features, recalled), [[attended]])
     close(small([[0.0, 0]], 2, residual=True).compose(features, recalled), [[[attended[0] + 1, attended[1] + 2]]])
+
+
+@given(st.integers(1, 9), st.integers(1, 8), st.integers(1, 40))
+def test_attention_equals_torchs_whether_or_not_sets_share_a_product(sets, tokens, width):
+    torch.manual_seed(0)
+    parts = torch.randn(3, sets, tokens, width, requires_grad=True)
+    found, expected = _attend(*parts), torch.nn.functional.scaled_dot_product_attention(*parts, scale=1)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    slopes = (torch.autograd.grad(output.square().sum(), parts) for output in (found, expected))
+    torch.testing.assert_close(*slopes, atol=1e-3, rtol=1e-3)
 
 
 def test_write_by_hand_in_any_order():

@@ -51,8 +51,9 @@ def mixtures(table, folder, count=1000):
     for number in range(count):
         split, folds = ([("train", [1, 2, 3])] * 3 + [("validation", [4]), ("test", [5])])[number % 5]
         chosen = table[table["fold"].isin(folds)].sample(rng.integers(1, 4), random_state=rng)
-        sounds = [next(audio_chunks(recording(folder / f), 16_000, Chunking())).values[:79_000] for f in chosen["file"]]
-        mixed, labels = sum(0.3 * sound / np.abs(sound).max() for sound in sounds), sorted(set(chosen["label"]))
+        sounds = [next(audio_chunks(recording(folder / f), 16_000, Chunking())).values for f in chosen["file"]]
+        mixed = sum(0.3 * np.resize(sound, 79_000) / np.abs(sound).max() for sound in sounds)
+        labels = sorted(set(chosen["label"]))
         rating = 4 + sum(map(nuisance.get, labels)) + rng.normal(0, 0.3)
         yield wav_bytes(mixed), {"file": f"{number}.wav", "label": ";".join(labels), "rating": rating, "split": split}
 

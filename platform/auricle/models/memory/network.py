@@ -9,6 +9,7 @@ from auricle.models.nodes import Inputs
 from auricle.models.together import summed
 
 MODES = ("first", "second", "joint")
+SMALLEST_BLAS_PRODUCT = 400  # multiplications; below it, torch's bmm runs a plain loop at a tenth of the speed
 
 
 def _xavier(count: int, rows: int, columns: int) -> Tensor:
@@ -18,6 +19,19 @@ def _xavier(count: int, rows: int, columns: int) -> Tensor:
 def _softmax(scores: Tensor) -> Tensor:
     """Over a short last dimension, which is too short to vectorise where it is."""
     return scores.movedim(-1, 0).float().contiguous().softmax(0).movedim(0, -1)
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """Attention within each of [set, token, width]."""
+    sets, tokens, width = queries.shape
+    if tokens * tokens * width >= SMALLEST_BLAS_PRODUCT or sets % len(MODES):
+        return torch.bmm(_softmax(torch.bmm(queries, keys.mT)).to(values.dtype), values)
+    # Small sets share a product, each in a diagonal block of its own.
+    side = len(MODES) * tokens
+    queries, keys, values = (part.view(-1, side, width) for part in (queries, keys, values))
+    scores = torch.bmm(queries, keys.mT).view(-1, len(MODES), tokens, len(MODES), tokens).diagonal(0, 1, 3)
+    weights = _softmax(scores.mT).to(values.dtype).mT.diag_embed(0, 1, 3)
+    return torch.bmm(weights.view(-1, side, side), values).view(sets, tokens, width)
 
 
 class PairAttention(nn.Module):
@@ -71,21 +85,14 @@ class Memories(nn.Module):
         ).relu_()
         # Attention runs across a sample's own sub-spaces, never across the batch.
         parts = mixed.view(len(mixed), -1, self.value.shape[-1])  # [mode, batch * head, part]
-        queries, keys, values = (
-            tokens.view(-1, self.heads, parts.shape[-1])
-            for tokens in (
-                torch.bmm(parts, self.affinity * parts.shape[-1] ** -0.5),
-                parts,
-                torch.bmm(parts, self.value),
-            )
-        )
-        attended = torch.bmm(_softmax(torch.bmm(queries, keys.mT)).to(values.dtype), values).view_as(mixed)
+        queries, values = torch.bmm(parts, self.affinity * parts.shape[-1] ** -0.5), torch.bmm(parts, self.value)
+        attended = _attend(*(x.view(-1, self.heads, parts.shape[-1]) for x in (queries, parts, values))).view_as(mixed)
         return (attended + mixed if self.residual else attended).relu()
 
     @torch.no_grad()
     def write(self, key: Tensor, composed: Tensor) -> None:
         """Average each slot with the mean of the outputs that chose it, so that their order doesn't matter."""
-        chose = key.argmax(-1)[:, None] == torch.arange(key.shape[-1], device=key.device)[:, None]
+        chose = key.max(-1).indices[:, None] == torch.arange(key.shape[-1], device=key.device)[:, None]
         counts = summed(chose.sum(-1, keepdim=True).float())
         means = summed(torch.bmm(chose.to(composed.dtype), composed).float()) / counts.clamp(min=1)
         self.slots.add_((means - self.slots) * (counts > 0) * 0.5)
@@ -121,7 +128,8 @@ class MemoryFusion(nn.Module):
 
     def forward(self, inputs: Inputs) -> Tensor:
         fused = self.classifier(self.memories(self.modes(inputs)).transpose(0, 1).flatten(1))
-        return sum((layer(inputs[name].values[:, 0]) for name, layer in self.shortcuts.items()), fused)
+        # With so few outputs, the product is faster this way round.
+        return sum(((layer.weight @ inputs[name].values[:, 0].T).T for name, layer in self.shortcuts.items()), fused)
 
     def explain(self, inputs: Inputs) -> dict[str, Tensor]:
         """How strongly each sample reads each slot."""
