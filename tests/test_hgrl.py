@@ -56,7 +56,7 @@ def test_edges_along_the_hierarchy():
     ],
 )
 def test_variants(settings, outputs, weights):
-    config = Hgrl(**settings)
+    config = Hgrl(rating_weight=1, **settings)
     assert (config.task(TASK).outputs, config.loss_weights()) == (outputs, weights)
 
 

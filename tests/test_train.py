@@ -76,6 +76,7 @@ def test_two_workers_with_one_killed_equal_one_plain_fit(soundscapes, quick, wat
     assert first["rows"].iloc[-3] + second["rows"].iloc[-3] == 40  # the last validation
 
 
+@pytest.mark.slow
 def test_an_evaluation_on_ray_train_keeps_memories_equal(voices, quick, watched, tmp_path):
     settings = {"protocol.folds": 2, "training": {"precision": "float32", "epochs": 5}}
     options = {"protocol": "kfold", "seeds": 1}

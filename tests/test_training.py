@@ -135,7 +135,10 @@ def test_a_stack_that_does_not_fit_in_memory_is_halved(monkeypatch):
 
 
 def test_a_rating_is_predicted_in_its_own_units():
-    model, features = Hgrl(targets="rating", embedding=16), np.random.default_rng(0).normal(size=(200, 1, 3, 2))
+    model, features = (
+        Hgrl(targets="rating", embedding=16, dropout=0),
+        np.random.default_rng(0).normal(size=(200, 1, 3, 2)),
+    )
     corpus = labelled(np.arange(200) % 2)
     corpus = replace(corpus, task=replace(corpus.task, rating=True), ratings=(500 + 100 * features[:, 0, 0, 0]))
     dataset = dataset_of(corpus, model, features)

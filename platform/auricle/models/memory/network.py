@@ -1,5 +1,7 @@
 """Two embeddings, a third from a GAT over them, and a memory for each."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -129,7 +131,9 @@ class MemoryFusion(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         fused = self.classifier(self.memories(self.modes(inputs)).transpose(0, 1).flatten(1))
         # With so few outputs, the product is faster this way round.
-        return sum(((layer.weight @ inputs[name].values[:, 0].T).T for name, layer in self.shortcuts.items()), fused)
+        for name, layer in self.shortcuts.items():
+            fused = fused + (cast(Tensor, layer.weight) @ inputs[name].values[:, 0].T).T
+        return fused
 
     def explain(self, inputs: Inputs) -> dict[str, Tensor]:
         """How strongly each sample reads each slot."""
