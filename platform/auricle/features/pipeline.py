@@ -13,6 +13,7 @@ from auricle.corpus.decoder import Decoder
 from auricle.corpus.media import Recording, Unreadable
 from auricle.features.store import Encoded
 from auricle.features.view import View
+from auricle.features.winograd import use_winograd
 
 # Values in a batch: on a processor its activations should stay in cache.
 BATCH_VALUES = {"cpu": 500_000, "cuda": 8_000_000}
@@ -58,6 +59,8 @@ class Pipeline:
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
             if reduced and isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
                 layer.weight.data = layer.weight.data.bfloat16()  # or autocast would convert it for every batch
+        if self.device.type == "cpu" and not reduced:
+            use_winograd(self.network)
 
     def run(self, recordings: Iterable[Recording]) -> Iterator[list[Encoded] | Unreadable]:
         """Each recording's chunks, or why it has none, in order."""
