@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 import yaml
 
 from auricle.cluster.storage import Workspace
 from auricle.corpus.demo import wav_bytes, write_corpus
 from auricle.features.catalog import Vgg16
+from auricle.precision import has_bfloat16
 from auricle.workflows.session import Request
 from measuring import Measured, auricle, measure
 
@@ -123,7 +125,8 @@ def hetero_sweep(folder: Path) -> Iterator[Row]:
     }
     paper = {"width": 512, "layers": 4, "residual": False, "video_gain": 1, "video_dropout": 0}
     training = {"epochs": 8, "focal_gamma": 2, "learning_rate": 0.001}
-    search = {"space": "space.yaml", "racing": False, "trials": 12, "seeds": 2}
+    count = 12 if has_bfloat16(torch.device("cpu")) else 6  # so that all the rows take under half an hour
+    search = {"space": "space.yaml", "racing": False, "trials": count, "seeds": 2}
     split = np.array(["train", "train", "train", "validation", "test"])[np.arange(320) // 4 % 5]
     corpus = Embedded(folder / "hetero", features, {"audio": 0.1, "video": 0.25}, labels)
     corpus.write({"split": split}, {"model": paper, "training": training, "search": search, "seeds": 4})
