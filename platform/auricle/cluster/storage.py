@@ -1,5 +1,6 @@
 """The workspace: a folder, or an S3 or GCS prefix, whose files appear whole or not at all."""
 
+import io
 import json
 import os
 import uuid
@@ -119,7 +120,7 @@ class Workspace:
         with system.open_input_stream(path, compression=None) as stream:
             return stream.read()
 
-    def write(self, name: str, content: bytes | pa.Buffer) -> None:
+    def write(self, name: str, content: bytes | memoryview) -> None:
         system, path = self.locate(name)
         try:
             if self.remote:  # an object appears only once its upload is complete
@@ -147,10 +148,10 @@ class Workspace:
         return content
 
     def write_table(self, name: str, table: pa.Table, kind: str, **options: Any) -> None:
-        sink = pa.BufferOutputStream()
+        sink = io.BytesIO()  # Arrow's own buffer doubles as it grows
         metadata = {**(table.schema.metadata or {}), _FORMAT_KEY: str(FORMATS[kind])}
         pq.write_table(table.replace_schema_metadata(metadata), sink, **options)
-        self.write(name, sink.getvalue())
+        self.write(name, sink.getbuffer())
 
     def read_table(self, name: str, kind: str, columns: list[str] | None = None) -> pa.Table:
         system, path = self.locate(name)
@@ -163,7 +164,7 @@ class Workspace:
             raise UserError(f"{self.path(name)} is damaged: {error} Delete it to have it computed again.") from None
 
 
-def write_atomically(path: Path, content: bytes | pa.Buffer) -> None:
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:

@@ -32,17 +32,20 @@ def clip_keys(recordings: list[Recording]) -> list[str]:
     return [f"{content[r.path]}@{r.start}-{r.end}" if r.start or r.end else content[r.path] for r in recordings]
 
 
+def _nested(values: np.ndarray) -> pa.Array:
+    """One row that shares the array's memory, since a recording of hours has gigabytes of them."""
+    nodes = pa.LargeListArray.from_arrays(np.arange(len(values) + 1) * values.shape[1], values.ravel())
+    return pa.ListArray.from_arrays(np.array([0, len(values)], np.int32), nodes)
+
+
 def to_table(clips: Iterable[tuple[str, str, list[Encoded]]]) -> pa.Table:
     """A table of (key, file name, chunks). Nested lists keep their shape in every Parquet reader."""
     nothing = [Encoded(NOTHING, 0.0, 0.0, 0.0, 0.0, np.zeros((0, 0), np.float32))]
     keys, names, chunks = zip(*((key, name, chunk) for key, name, chunks in clips for chunk in chunks or nothing))
     index, start, seconds, first, step, values = zip(*chunks)
     nodes, width = np.array([one.shape for one in values], np.int32).T
-    flat = pa.array(np.concatenate([one.ravel() for one in values]))
-    rows = pa.LargeListArray.from_arrays(np.concatenate([[0], np.repeat(width, nodes).cumsum()]), flat)
-    nested = pa.ListArray.from_arrays(np.concatenate([[0], nodes.cumsum()]), rows)
     columns = [keys, index, *(np.array(times, float) for times in (start, seconds, first, step)), nodes, width]
-    return pa.table({"file": names, **dict(zip(_INDEX, columns)), "values": nested})
+    return pa.table({"file": names, **dict(zip(_INDEX, columns)), "values": pa.chunked_array(map(_nested, values))})
 
 
 def table_values(table: pa.Table) -> list[np.ndarray]:
