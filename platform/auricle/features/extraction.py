@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -134,14 +135,16 @@ def _run(work: list[list[Job]], views: dict[str, View], workspace: Workspace, co
         (len(part := work[at : at + size]), [job for jobs in part for job in jobs]) for at in range(0, len(work), size)
     ]
     outcomes = ray.data.from_items([{"task": pickle.dumps(task)} for task in tasks], override_num_blocks=len(tasks))
-    outcomes = outcomes.map_batches(
-        Extractor,
-        fn_constructor_args=(views, workspace, compute.cpus),
-        batch_size=1,
-        max_task_retries=ATTEMPTS,
-        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors, initial_size=actors),
-        **cluster.request(share_gpu=True),
-    )
+    # Ray has deprecated max_task_retries with nothing in its place.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        outcomes = outcomes.map_batches(
+            Extractor,
+            fn_constructor_args=(views, workspace, compute.cpus),
+            batch_size=1,
+            max_task_retries=ATTEMPTS,
+            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors, initial_size=actors),
+            **cluster.request(share_gpu=True),
+        )
     unreadable: dict[str, str] = {}
     with console.progress("Features", len(work)) as advance, plain_errors():
         for row in _rows(outcomes):
