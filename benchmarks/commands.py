@@ -13,11 +13,11 @@ import pandas as pd
 import torch
 import yaml
 
-from auricle.cluster.storage import Workspace
+from auricle.storage.workspace import Workspace
 from auricle.corpus.demo import wav_bytes, write_corpus
 from auricle.features.catalog import Vgg16
-from auricle.precision import has_bfloat16
-from auricle.workflows.session import Request
+from auricle.hardware import has_bfloat16
+from auricle.api.session import Request
 from measuring import Measured, auricle, measure
 
 CORES = os.cpu_count() or 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from auricle.cluster.storage import Workspace
+from auricle.storage.workspace import Workspace
 from auricle.corpus.demo import write_corpus
 from commands import noises, patients
 from measuring import Measured, auricle

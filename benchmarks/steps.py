@@ -22,10 +22,10 @@ from auricle.corpus.task import Task
 from auricle.experiment.layers import expand, resolve
 from auricle.features.catalog import Mfcc
 from auricle.features.table import Column
-from auricle.features.view import View
-from auricle.precision import has_bfloat16, prepare_worker, reduced
-from auricle.training.config import Fit, Recipe
-from auricle.training.feed import Feed
+from auricle.features.spec import FeatureSpec
+from auricle.hardware import has_bfloat16, prepare_worker, reduced
+from auricle.training.spec import Fit, FitSpec
+from auricle.training.batches import Batches
 from auricle.training.fitting import stack_size
 from auricle.training.loop import Trainer
 from stock.models import StockHetero, StockHgrl, StockMemory, clip_graph, focal_loss, vector_graph
@@ -86,11 +86,11 @@ def ours(model: str, precision: str) -> tuple[Step, int]:
     for name, (nodes, width) in case.inputs.items():
         step = np.full(case.batch, 10 / nodes, np.float32)
         columns[name] = Column(values[name].reshape(-1, width), np.arange(case.batch + 1) * nodes, step / 2, step)
-    views = {name: View(Mfcc(), Chunking(), need.statistics) for name, need in paper.model.needs().items()}
-    recipe = Recipe(
+    views = {name: FeatureSpec(Mfcc(), Chunking(), need.statistics) for name, need in paper.model.needs().items()}
+    recipe = FitSpec(
         paper.model, paper.training, views, {name: width for name, (_, width) in case.inputs.items()}, case.task
     )
-    feed = Feed(columns, torch.device("cpu"))
+    feed = Batches(columns, torch.device("cpu"))
     size = stack_size(recipe, feed, 1) if recipe.stackable else 1
     trainer = Trainer(recipe, feed, targets, [Fit("", "", seed, rows, rows, rows) for seed in range(size)])
     batch = np.tile(rows, (size, 1))

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from auricle.cluster.storage import Workspace
+from auricle.storage.workspace import Workspace
 from auricle.corpus import demo
 from measuring import auricle, measure
 from scaling import show

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from auricle.cluster.runtime import Compute, connect
-from auricle.cluster.storage import Workspace
+from auricle.storage.workspace import Workspace
 from auricle.corpus import demo
 
 settings.register_profile(

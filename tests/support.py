@@ -18,17 +18,17 @@ from auricle.corpus.corpus import Corpus
 from auricle.corpus.media import Recording
 from auricle.corpus.task import Task
 from auricle.evaluation.dataset import Dataset
-from auricle.evaluation.protocols import Protocol, Splitter
+from auricle.evaluation.splits import Protocol, Splitter
 from auricle.evaluation.runner import Runner, all_cells
 from auricle.features.catalog import Mfcc
 from auricle.features.store import Encoded, to_table
 from auricle.features.table import FeatureTable
-from auricle.features.view import View
+from auricle.features.spec import FeatureSpec
 from auricle.models.baselines.classical import Classical
 from auricle.models.nodes import Nodes
 from auricle.training.classical import fit_classical
-from auricle.training.config import Fit
-from auricle.training.feed import Feed
+from auricle.training.spec import Fit
+from auricle.training.batches import Batches
 from auricle.training.fitting import stacks, train_stack
 
 ROOT = Path(__file__).parents[1]
@@ -85,7 +85,7 @@ def keys(corpus):
 
 def dataset_of(corpus, model, features):
     """`features` is [recordings, chunks, nodes, width]; a model that takes vectors gets the first three nodes."""
-    views = {name: View(Mfcc(), Chunking(), need.statistics) for name, need in model.needs().items()}
+    views = {name: FeatureSpec(Mfcc(), Chunking(), need.statistics) for name, need in model.needs().items()}
     tables = {
         view.folder: to_table(
             (key, key, [Encoded(n, 0, 1, 0.05, 0.1, c[:3] if view.statistics else c) for n, c in enumerate(chunks)])
@@ -98,7 +98,7 @@ def dataset_of(corpus, model, features):
 
 def local_problem(dataset, model, training):
     recipe = Runner(dataset, None, None).recipe(model, training)
-    return recipe, Feed(dataset.table.load(), CPU), dataset.targets(recipe.task)[dataset.table.recording]
+    return recipe, Batches(dataset.table.load(), CPU), dataset.targets(recipe.task)[dataset.table.recording]
 
 
 def fits_of(dataset, cells):

@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from auricle.cluster.private import free_port, listening, private_environment, start_head, stop_head
-from auricle.cluster.storage import Workspace
+from auricle.execution.private_ray import free_port, listening, private_environment, start_head, stop_head
+from auricle.storage.workspace import Workspace
 from support import ROOT, command, tracked, wait_until
 
 pytestmark = pytest.mark.slow

@@ -20,7 +20,7 @@ from auricle.corpus.demo import video_bytes
 from auricle.features import ENCODERS, catalog
 from auricle.features.networks import spectral, vgg
 from auricle.features.pipeline import Pipeline
-from auricle.features.view import View
+from auricle.features.spec import FeatureSpec
 from auricle.features.weights import Download
 from auricle.plugins import load_plugins
 from support import ROOT, recording, tiny_ast, tone
@@ -54,8 +54,8 @@ def files(tmp_path_factory):
 def test_conformance(name, files, tmp_path):
     own = {"network": "ast", "weights": str(tiny_ast(tmp_path))} if name == "hub" else SETTINGS.get(name, {})
     encoder = ENCODERS[name](**own).pinned()
-    view, sources = View(encoder, Chunking()), list(map(encoder.source, files))
-    assert View.from_json(view.dump()).folder == view.folder
+    view, sources = FeatureSpec(encoder, Chunking()), list(map(encoder.source, files))
+    assert FeatureSpec.from_json(view.dump()).folder == view.folder
     with Decoder() as decoder:
         pipeline = Pipeline(view, decoder)
         together = [chunks[0] for chunks in pipeline.run(sources)]
@@ -221,7 +221,7 @@ def test_other_weights_give_other_features(tmp_path):
     folders = set()
     for content in (b"one", b"two"):
         (tmp_path / "sound8.pth").write_bytes(content)
-        folders.add(View(catalog.SoundNet(weights=str(tmp_path)).pinned(), Chunking()).folder)
+        folders.add(FeatureSpec(catalog.SoundNet(weights=str(tmp_path)).pinned(), Chunking()).folder)
     assert len(folders) == 2
 
 

@@ -8,8 +8,8 @@ from sklearn.metrics import balanced_accuracy_score
 
 import auricle
 from auricle import RunFailed, UserError
-from auricle.cluster.private import free_port
-from auricle.workflows import housekeeping
+from auricle.execution.private_ray import free_port
+from auricle.api import housekeeping
 from support import ROOT, tracked
 
 

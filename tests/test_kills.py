@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from auricle import RunFailed
-from auricle.cluster.storage import Workspace
+from auricle.storage.workspace import Workspace
 from auricle.corpus import demo
 from support import command, run_json, tracked, wait_until
 

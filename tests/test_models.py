@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from auricle.corpus.task import Task
-from auricle.evaluation.metrics import measure
+from auricle.evaluation.built_in_metrics import measure
 from auricle.evaluation.predictions import pool_chunks
 from auricle.models import MODELS
 from auricle.models.baselines.classical import Classical

@@ -8,7 +8,7 @@ from auricle.models.dropout import dropout
 # In a process of its own, since the kernels stay replaced.
 AGAINST_DOUBLE = """
 import torch
-from auricle.precision import prepare_worker
+from auricle.hardware import prepare_worker
 
 def results(kind):
     torch.manual_seed(0)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from auricle import UserError
-from auricle.evaluation.protocols import Protocol, Splitter, class_balanced_order
+from auricle.evaluation.splits import Protocol, Splitter, class_balanced_order
 from support import keys, labelled
 
 

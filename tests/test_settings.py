@@ -1,7 +1,7 @@
 import pytest
 
 from auricle import UserError
-from auricle.workflows.session import Request
+from auricle.api.session import Request
 
 CLEAN = "data: {path: labels.csv}\nmodel: {name: memory, slots: 4}\ntraining: {learning_rate: 0.0001}\nseeds: 10\n"
 
@@ -42,13 +42,13 @@ def test_class_names_stay_text(read):
 def test_defaults_then_preset_then_file_then_command_line(read):
     found = read(CLEAN + "preset: paper\n", seeds=2, set={"model.slots": 6})
     assert (found.model.heads, found.model.width, found.training.learning_rate) == (4, 512, 0.0001)
-    assert (found.model.slots, found.seeds, found.views["second"].encoder.name) == (6, 2, "vgg16")
+    assert (found.model.slots, found.seeds, found.inputs["second"].encoder.name) == (6, 2, "vgg16")
 
 
 def test_choosing_encoders(read):
     def names(**options):
         return [
-            getattr(v.encoder, "network", v.encoder.name) for v in read("data: labels.csv", **options).views.values()
+            getattr(v.encoder, "network", v.encoder.name) for v in read("data: labels.csv", **options).inputs.values()
         ]
 
     assert names() == ["openai/whisper-base", "resnet18.a1_in1k"]

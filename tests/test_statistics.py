@@ -6,7 +6,7 @@ from scipy import special
 from sklearn import metrics
 
 from auricle.corpus.task import Task
-from auricle.evaluation.metrics import measure
+from auricle.evaluation.built_in_metrics import measure
 from auricle.evaluation.predictions import Predictions
 from auricle.evaluation.statistics import estimates, holm, paired_difference
 from auricle.search.correction import completed, corrected

@@ -99,7 +99,7 @@ def _fit(config: dict[str, int], job: dict[str, Any]) -> None:
 
 
 def main(job_file: str, result_file: str) -> None:
-    from auricle.cluster.private import LOOPBACK_ONLY, private_environment
+    from auricle.execution.private_ray import LOOPBACK_ONLY, private_environment
 
     os.environ.update(LOOPBACK_ONLY | {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_AIR_NEW_OUTPUT": "0"})
     os.environ.update(private_environment())

@@ -11,7 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 LOG_EVERY_SECONDS = 15
 
-_stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
+_stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, force_jupyter=False)
 
 
 def say(message: str) -> None:
@@ -43,9 +43,11 @@ def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar. A job's log gets a line now and then instead."""
     if _stderr.is_terminal:
         columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-        with Progress(*columns, console=_stderr, refresh_per_second=2, speed_estimate_period=600) as bar:
+        # Nothing repaints or redirects in the background, so that a debugger's prompt can share the terminal.
+        quiet = {"auto_refresh": False, "redirect_stdout": False, "redirect_stderr": False}
+        with Progress(*columns, console=_stderr, speed_estimate_period=600, **quiet) as bar:  # type: ignore[arg-type]
             task = bar.add_task(title, total=total)
-            yield lambda count: bar.advance(task, count)
+            yield lambda count: bar.update(task, advance=count, refresh=True)
         return
 
     done = 0

@@ -1,4 +1,4 @@
-"""The two failures that Auricle reports without a traceback."""
+"""The failures that Auricle reports without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,22 @@ class UserError(Exception):
 
 class RunFailed(Exception):
     """Valid input whose training could not finish."""
+
+
+class Damaged(UserError):
+    """A stored file is missing or can't be parsed. Whoever can make it again treats it as absent."""
+
+
+class StorageError(RunFailed):
+    """Storage refused a read or a write. That may pass, so it is tried again, and never blamed on a model."""
+
+
+class ModelFailed(Exception):
+    """A model's own code raised an error. That fails its fits, which the next command tries again."""
+
+
+class Vanished(RunFailed):
+    """Something that a command had stored went away while it ran. Starting the command again makes it anew."""
 
 
 def listing(items: Iterable[object], most: int = 12, separator: str = ", ") -> str:

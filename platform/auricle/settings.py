@@ -1,7 +1,5 @@
-"""Typed settings: validation, dotted overrides, YAML files and fingerprints."""
+"""Typed settings: validation, dotted overrides and YAML files."""
 
-import hashlib
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -46,17 +44,13 @@ class Settings(BaseModel):
         return self.model_dump(mode="json")
 
 
-def fingerprint(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
-
-
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Tree:
     """Lay `changes`, whose keys may be dotted, over `base`."""
     merged = dict(base)
     for key, value in changes.items():
         head, _, rest = str(key).partition(".")
-        # Class names may hold dots, and a hierarchy is replaced as a whole.
-        if rest or (isinstance(value, Mapping) and head != "hierarchy"):
+        # Class names may hold dots, and a hierarchy or a search space is replaced as a whole.
+        if rest or (isinstance(value, Mapping) and head not in ("hierarchy", "space")):
             below = merged.get(head)
             value = merge(below if isinstance(below, Mapping) else {}, {rest: value} if rest else value)
         merged[head] = value

@@ -15,19 +15,15 @@ cluster_app = typer.Typer(help="Start or stop a private Ray head for `ray job su
 app.add_typer(workspace_app, name="workspace")
 app.add_typer(cluster_app, name="cluster")
 
-for _name, _help, _view, _own in [
-    ("check", "Audit the data and state what a run would cost.", "audit", ()),
-    ("extract", "Write features to Parquet.", "features", ()),
-    ("train", "Train one model with Ray Train and save it.", "scores", ("workers",)),
-    ("evaluate", "Score one configuration over folds and seeds.", "scores", ("workers", "shuffle_labels")),
-    (
-        "sweep",
-        "Search a space, then score the winner.",
-        "scores",
-        ("trials", "time", "space", "workers", "shuffle_labels"),
-    ),
+_FITTING = ("metric", "loss", "workers")
+for _name, _help, _own in [
+    ("check", "Audit the data and state what a run would cost.", ()),
+    ("extract", "Write features to Parquet.", ()),
+    ("train", "Train one model with Ray Train and save it.", _FITTING),
+    ("evaluate", "Score one configuration over folds and seeds.", (*_FITTING, "shuffle_labels")),
+    ("sweep", "Search a space, then score the winner.", ("trials", "time", "space", *_FITTING, "shuffle_labels")),
 ]:
-    app.command(_name, help=_help)(experiment_command(_name, _view, *_own))
+    app.command(_name, help=_help)(experiment_command(_name, *_own))
 
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run names, or unique starts of them.")]
 
@@ -36,11 +32,12 @@ Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run names, or
 def compare(
     runs: Runs,
     metric: Annotated[str | None, typer.Option(help="Default: the headline metric.")] = None,
+    plugin: Plugin = None,
     workspace: WorkspaceOption = None,
     as_json: Json = False,
 ) -> None:
     """Compare runs, paired by subject."""
-    deliver(lambda: auricle.compare(runs, metric=metric, workspace=workspace), as_json, "comparison")
+    deliver(lambda: auricle.compare(runs, metric=metric, workspace=workspace, plugin=plugin or ()), as_json)
 
 
 @app.command()
@@ -52,7 +49,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write an HTML report, with CSV and LaTeX tables."""
-    deliver(lambda: auricle.report(runs, output=output, workspace=workspace, tracking=tracking), as_json, "paths")
+    deliver(lambda: auricle.report(runs, output=output, workspace=workspace, tracking=tracking), as_json)
 
 
 @app.command()
@@ -64,7 +61,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Score new recordings."""
-    deliver(lambda: auricle.predict(model, files, weights=weights, plugin=plugin or ()), as_json, "predictions")
+    deliver(lambda: auricle.predict(model, files, weights=weights, plugin=plugin or ()), as_json)
 
 
 @app.command()
@@ -77,9 +74,7 @@ def ui(workspace: WorkspaceOption = None, port: int = 5000, browser: bool = True
 @workspace_app.command()
 def show(workspace: WorkspaceOption = None, as_json: Json = False) -> None:
     """List runs, and the space that each entry takes."""
-    from auricle.workflows import housekeeping
-
-    deliver(lambda: housekeeping.show(workspace), as_json, "contents")
+    deliver(lambda: auricle.workspace.show(workspace), as_json)
 
 
 @workspace_app.command()
@@ -90,26 +85,24 @@ def free(
     as_json: Json = False,
 ) -> None:
     """Delete entries. Features and fits are computed again when they are next needed."""
-    from auricle.workflows import housekeeping
-
     if not yes:
-        chosen = housekeeping.free(entries, workspace, dry_run=True)["freed"]
+        chosen = auricle.workspace.free(entries, workspace, dry_run=True)["freed"]
         typer.confirm(f"Delete {len(chosen)} entries, {sum(chosen.values()) / 1e6:.1f} MB?", abort=True, err=True)
-    deliver(lambda: housekeeping.free(entries, workspace), as_json, "freed")
+    deliver(lambda: auricle.workspace.free(entries, workspace), as_json)
 
 
 @cluster_app.command(context_settings={"allow_extra_args": True})
 def start(context: typer.Context, port: int = 6379, dashboard_port: int = 8265) -> None:
     """Start a head on loopback, with token auth. Options after `--` go to `ray start`."""
-    from auricle.cluster.private import start_head
+    from auricle.execution.private_ray import start_head, submit_command
 
     address = start_head(port, dashboard_port, tuple(context.args))
-    print(f"ray job submit --address {address} -- python jobs/sweep_hetero.py")
+    print(submit_command(address))
 
 
 @cluster_app.command()
 def stop(port: int = 6379) -> None:
     """Stop the head that `start` started."""
-    from auricle.cluster.private import stop_head
+    from auricle.execution.private_ray import stop_head
 
     stop_head(port)

@@ -19,7 +19,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and no
 WorkspaceOption = Annotated[
     str | None, typer.Option(help="A folder, s3:// or gs://. Default: ./auricle-workspace.", metavar="PLACE")
 ]
-Plugin = Annotated[list[str] | None, typer.Option(help="A Python file with your own model or encoder.", metavar="FILE")]
+Plugin = Annotated[
+    list[str] | None, typer.Option(help="A Python file with your own model, encoder, metric or loss.", metavar="FILE")
+]
 Weights = Annotated[str | None, typer.Option(help="A folder of encoder weights, or `random`.", metavar="FOLDER")]
 Tracking = Annotated[
     str | None, typer.Option(help="An MLflow tracking URI. Default: the workspace's SQLite.", metavar="URI")
@@ -43,10 +45,13 @@ SHARED = {
     "name": _option(str | None, "The start of the run's name.", metavar="TEXT"),
     "plugin": Plugin,
     "workspace": WorkspaceOption,
+    "local": _option(bool | None, "Do everything in this process, with no Ray.", "--local"),
     "address": _option(str | None, "A Ray cluster to join. Default: a private Ray.", metavar="HOST:PORT"),
     "tracking": Tracking,
 }
 OWN = {
+    "metric": _option(list[str] | None, "A plug-in's metric to add. A sweep searches for the first.", metavar="NAME"),
+    "loss": _option(str | None, "A plug-in's loss to train with.", metavar="NAME"),
     "workers": _option(int | None, "Train each model on this many Ray Train workers.", metavar="N"),
     "shuffle_labels": _option(bool | None, "A control: deal the labels at random.", "--shuffle-labels"),
     "trials": _option(int | None, "The budget in trials. Default: 20. Raise it to extend a sweep.", metavar="N"),
@@ -58,7 +63,7 @@ _INPUT = Annotated[
 ]
 
 
-def deliver(work: Callable[[], dict[str, Any]], as_json: bool, view: str) -> None:
+def deliver(work: Callable[[], Any], as_json: bool) -> None:
     from auricle.console import redirected, say
 
     with redirected(1, 2):  # whatever a library prints goes to standard error
@@ -70,9 +75,9 @@ def deliver(work: Callable[[], dict[str, Any]], as_json: bool, view: str) -> Non
     if as_json:
         print(json.dumps(result, allow_nan=False))
     else:
-        from auricle.cli import terminal
+        from auricle.cli.terminal import print_result
 
-        getattr(terminal, view)(result)
+        print_result(result)
 
 
 def _assignments(texts: list[str]) -> dict[str, Any]:
@@ -90,7 +95,7 @@ def _assignments(texts: list[str]) -> dict[str, Any]:
     }
 
 
-def experiment_command(name: str, view: str, *own: str) -> Callable[..., None]:
+def experiment_command(name: str, *own: str) -> Callable[..., None]:
     """A command that takes INPUT, the shared options and `own`, and calls the public function of its name."""
 
     def command(context: typer.Context, source: str | None, as_json: bool, **options: Any) -> None:
@@ -101,7 +106,7 @@ def experiment_command(name: str, view: str, *own: str) -> Callable[..., None]:
         options |= {"set": _assignments(options["set"] or []), "defaults": context.obj or {}}
         if options.get("shuffle_labels"):
             options["shuffle_labels"] = 0
-        deliver(lambda: getattr(auricle, name)(source or "demo", **options), as_json, view)
+        deliver(lambda: getattr(auricle, name)(source or "demo", **options), as_json)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     kinds = {"source": _INPUT, **{option: OWN[option] for option in own}, **SHARED}

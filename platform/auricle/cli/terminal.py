@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import singledispatch
 
 from rich import box
 from rich.console import Console
@@ -9,17 +10,14 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from auricle.api.results import Audit, Comparison, Contents, Extraction, Freed, Predicted, ReportFiles, Result
+from auricle.api.run_results import RunResult, VariantsResult
 from auricle.console import duration
 from auricle.errors import listing
-from auricle.reporting.tables import TITLES, best_trials, show, spread
+from auricle.reporting.tables import HEADLINES, best_trials, metric_title, show, spread
 from auricle.settings import Tree
 
 MOST_ROWS = 20
-_HEADLINES = {
-    "test split": "The winner on the test split",
-    "bias corrected": "The winner, corrected for its selection",
-    "nested": "Each outer fold's winner on that fold",
-}
 
 
 def _text(value: object) -> Text:
@@ -51,18 +49,22 @@ def _fits(result: Tree) -> str:
     return "{total} fits, {reused} reused, {failed} failed".format(**result["fits"])
 
 
-def scores(result: Tree) -> None:
-    if "rows" in result:
-        return _variants(result)
+@singledispatch
+def print_result(result: Result) -> None:
+    raise NotImplementedError(type(result))
+
+
+@print_result.register
+def _scores(result: RunResult) -> None:
     title, search = None, result.get("search")
     if search:
         trials = best_trials(search)
         _table(
-            f"Best of {len(search['trials'])} trials, by {TITLES[search['metric']]} in the search",
+            f"Best of {len(search['trials'])} trials, by {metric_title(search['metric'])} in the search",
             trials[0],
             (t.values() for t in trials),
         )
-        title = _HEADLINES[search["headline"]]
+        title = HEADLINES[search["headline"]]
     plain = result.get("uncorrected")
     others = (
         {"uncorrected": plain}
@@ -73,7 +75,7 @@ def scores(result: Tree) -> None:
         title,
         ["", "mean [95% interval]", "seed spread", *others],
         (
-            [TITLES[name], show(found), spread(found), *(show(one[name], False) for one in others.values())]
+            [metric_title(name), show(found), spread(found), *(show(one[name], False) for one in others.values())]
             for name, found in result["metrics"].items()
         ),
     )
@@ -82,7 +84,7 @@ def scores(result: Tree) -> None:
         _table(None, ["class", "recall"], ([name, show(found["recall"])] for name, found in classes.items()))
     if not plain and result["experiment"]["protocol"]["name"] == "loso" and result["parameters"]:
         first, last = (show(result["checkpoints"][name]["recording"][lead]) for name in ("first", "last"))
-        _line(f"{TITLES[lead]} at the first best epoch (LOSO-1) {first}, at the last (LOSO-2) {last}")
+        _line(f"{metric_title(lead)} at the first best epoch (LOSO-1) {first}, at the last (LOSO-2) {last}")
     _notes(result)
     _line(f"Run {result['run']}: {_fits(result)}")
     _line(f"Predictions: {result['predictions']}")
@@ -90,7 +92,8 @@ def scores(result: Tree) -> None:
         _line(f"Model: {result['model']}")
 
 
-def _variants(result: Tree) -> None:
+@print_result.register
+def _variants(result: VariantsResult) -> None:
     def cell(found: Tree | None) -> str:
         return show(found, False) + ("" if spread(found) == "n/a" else f" ± {spread(found)}")
 
@@ -100,18 +103,21 @@ def _variants(result: Tree) -> None:
     _line(f"Means ± the deviation between seeds. {_fits(result)}")
 
 
-def features(result: Tree) -> None:
+@print_result.register
+def _features(result: Extraction) -> None:
     _notes(result)
-    _line("{recordings} recordings in {chunks} chunks; {computed} computed now".format(**result))
-    paths(result["features"])
+    _line(result.title)
+    _paths(result["features"])
 
 
-def paths(result: Tree) -> None:
+@print_result.register(ReportFiles)
+def _paths(result: Tree) -> None:
     for name, path in result.items():
         _line(f"{name}: {path}")
 
 
-def predictions(result: Tree) -> None:
+@print_result.register
+def _predictions(result: Predicted) -> None:
     def row(found: Tree) -> list[str]:
         names = found["prediction"] if isinstance(found["prediction"], list) else filter(None, [found["prediction"]])
         said = ", ".join(f"{name} ({found[f'score_{name}']:.3f})" for name in names)
@@ -121,8 +127,11 @@ def predictions(result: Tree) -> None:
     _table(None, ["file", "prediction", *["rating"] * rated], map(row, result["predictions"]))
 
 
-def comparison(result: Tree) -> None:
-    _table(None, ["run", TITLES[result["metric"]]], ([name, show(found)] for name, found in result["runs"].items()))
+@print_result.register
+def _comparison(result: Comparison) -> None:
+    _table(
+        None, ["run", metric_title(result["metric"])], ([name, show(found)] for name, found in result["runs"].items())
+    )
     _table(
         f"First less second, paired over {result['units']} {result['paired_by']}s",
         ["first", "second", "difference [95% interval]", "p (Holm)"],
@@ -134,9 +143,9 @@ def comparison(result: Tree) -> None:
     _notes(result)
 
 
-def audit(result: Tree) -> None:
-    subjects = f" of {result['subjects']} subjects" if result["subjects"] else ""
-    _line(f"{result['recordings']} usable recordings{subjects}, {duration(result['seconds'])} in all")
+@print_result.register
+def _audit(result: Audit) -> None:
+    _line(f"{result.title}, {duration(result['seconds'])} in all")
     _line(f"Unreadable: {len(result['unreadable']) or 'none'}")
     for found in result["unreadable"]:
         _line(f"  {found['file']}: {found['cause']}")
@@ -171,7 +180,7 @@ def audit(result: Tree) -> None:
     if result["confounds"]:
         _table(
             "How well one thing alone predicts the label",
-            ["", TITLES[result["confounds"][0]["metric"]], "chance", ""],
+            ["", metric_title(result["confounds"][0]["metric"]), "chance", ""],
             (
                 [c["column"], show({"mean": c["score"]}), f"{c['chance']:.3f}", "suspect" * c["suspect"]]
                 for c in result["confounds"]
@@ -186,15 +195,18 @@ def audit(result: Tree) -> None:
         )
 
 
-def contents(result: Tree) -> None:
+@print_result.register
+def _contents(result: Contents) -> None:
     headlines = {
-        f"runs/{name}": f"{TITLES[metric]} {show(found)}"
+        f"runs/{name}": f"{metric_title(metric)} {show(found)}"
         for name, one in result["runs"].items()
         for metric, found in one.items()
     }
     rows = ([name, decimal(size), headlines.get(name, "")] for name, size in result["bytes"].items())
     _table(f"{result['workspace']}: {decimal(sum(result['bytes'].values()))}", ["entry", "size", ""], rows)
+    _notes(result)
 
 
-def freed(result: Tree) -> None:
+@print_result.register
+def _freed(result: Freed) -> None:
     _line(f"Freed {decimal(sum(result['freed'].values()))}")

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from auricle.cluster.storage import in_threads
 from auricle.corpus.audio import audio_chunks, sound_blocks, to_mono
 from auricle.corpus.chunks import Chunking
 from auricle.corpus.decoder import Decoder
 from auricle.corpus.media import Recording, Unreadable
+from auricle.storage.files import in_threads
 
 SILENT_PEAK = 1e-4  # -80 dB of full scale
 CLIPPED_SHARE = 0.001

@@ -1,7 +1,8 @@
 """Recordings with their labels, subjects and splits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,7 @@ class Corpus:
     subjects: np.ndarray | None = None
     splits: np.ndarray | None = None
     folds: np.ndarray | None = None
+    positions: np.ndarray | None = None  # each recording's place in the table, once they are sorted
     other: pd.DataFrame = field(default_factory=pd.DataFrame)  # the table's remaining columns
     notes: tuple[str, ...] = ()  # stated with every result
     left_out: tuple[tuple[str, str], ...] = ()  # (recording, cause)
@@ -55,17 +57,31 @@ class Corpus:
     def select(self, rows: np.ndarray) -> "Corpus":
         columns = {
             name: values[rows]
-            for name in ("labels", "ratings", "subjects", "splits", "folds")
+            for name in ("labels", "ratings", "subjects", "splits", "folds", "positions")
             if (values := getattr(self, name)) is not None
         }
         other = self.other.iloc[rows].reset_index(drop=True) if len(self.other) else self.other
         return replace(self, recordings=[self.recordings[row] for row in rows], other=other, **columns)
 
+    def sorted_by(self, order: Sequence[Any]) -> "Corpus":
+        """The recordings sorted by their values in `order`."""
+        rows = np.array(sorted(range(len(self)), key=order.__getitem__))
+        return replace(self, positions=np.arange(len(self))).select(rows)
+
+    def as_listed(self, rows: np.ndarray) -> np.ndarray:
+        """The permutation that puts `rows` in the order of the user's table."""
+        return np.argsort(rows if self.positions is None else self.positions[rows], kind="stable")
+
+    def listed(self, causes: dict[int, str]) -> list[tuple[str, str]]:
+        """Each row's recording with its cause, in the order of the user's table."""
+        rows = np.array(list(causes), int)
+        return [(str(self.recordings[row]), causes[row]) for row in rows[self.as_listed(rows)]]
+
     def without(self, causes: dict[int, str]) -> "Corpus":
         """Leave recordings out, keeping a record of them and of any subject that goes with them."""
         if not causes:
             return self
-        left_out = tuple((str(self.recordings[row]), cause) for row, cause in sorted(causes.items()))
+        left_out = tuple(self.listed(causes))
         if len(causes) == len(self):
             raise UserError(f"No recording is left. The first, {left_out[0][0]}: {left_out[0][1]}.")
         kept = self.select(np.array([row for row in range(len(self)) if row not in causes]))

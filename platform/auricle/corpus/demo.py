@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from auricle.cluster.storage import Workspace
+from auricle.storage.workspace import Workspace
 
 RATE = 16_000
 FRAME_RATE = 8
@@ -116,9 +116,17 @@ def write_corpus(rows: Rows, place: Workspace, folder: str) -> str:
     return place.path(f"{folder}/labels.csv")
 
 
+def _is_whole(workspace: Workspace, folder: str) -> bool:
+    files = workspace.files(folder)
+    if (table := f"{folder}/labels.csv") not in files:
+        return False
+    listed = [row.get("file") for row in csv.DictReader(io.StringIO(workspace.read(table).decode()))]
+    return bool(listed) and all(f"{folder}/{name}" in files for name in listed)
+
+
 def demo_settings(family: str, workspace: Workspace) -> dict[str, object]:
     """Generate a model family's demo in the workspace, once, and give the settings to run it with."""
     (generate, settings), folder = DEMOS[family], f"demo/{family}"
-    if not workspace.exists(f"{folder}/labels.csv"):
+    if not _is_whole(workspace, folder):
         write_corpus(generate(), workspace, folder)
     return {"data.path": workspace.path(f"{folder}/labels.csv"), "encoder": "mfcc", "search.trials": 12, **settings}

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from auricle.cluster.storage import open_location
 from auricle.corpus.chunks import Chunk, Chunking, cut
 from auricle.corpus.media import Recording, Unreadable
+from auricle.storage.files import open_location
 
 
 def embedding_chunks(recording: Recording, rate: float, chunking: Chunking) -> Iterator[Chunk]:
@@ -17,6 +17,9 @@ def embedding_chunks(recording: Recording, rate: float, chunking: Chunking) -> I
             values = np.atleast_2d(np.load(io.BytesIO(file.read()), allow_pickle=False)).astype(np.float32)
     except (OSError, ValueError, EOFError) as error:
         raise Unreadable(f"it is not a .npy array of numbers ({error})") from None
+    if values.ndim == 2 and len(values) == 1 and values.size:  # one vector stands for all of its recording
+        yield Chunk(0, values, 0.0, 1 / rate)
+        return
     values = values[round(recording.start * rate) : None if recording.end is None else round(recording.end * rate)]
     if values.ndim != 2 or not values.size:
         raise Unreadable(f"its shape is {values.shape}, not [width] or [frames, width]")

@@ -7,7 +7,8 @@ from collections import Counter
 import numpy as np
 
 from auricle.corpus.corpus import DataSettings
-from auricle.corpus.sheet import Sheet, simplify
+from auricle.corpus.readers.cells import simplify
+from auricle.corpus.sheet import Sheet
 from auricle.errors import UserError, choose_from, listing
 
 MAX_CLASSES = 2000
@@ -21,7 +22,8 @@ def unify(values: list[str], match_case: bool, what: str, notes: list[str]) -> d
     """Map each value to the commonest of the spellings that differ from it only in case or spacing."""
     commonest: dict[str, str] = {}
     spelling = {}
-    for value, _ in Counter(values).most_common():
+    # Ties are settled by the spelling, so that the order of rows changes nothing.
+    for value, _ in sorted(Counter(values).items(), key=lambda item: (-item[1], item[0].swapcase())):
         plain = " ".join(value.split())
         spelling[value] = commonest.setdefault(plain if match_case else plain.casefold(), plain)
     if merged := [f"{typed!r} as {kept!r}" for typed, kept in spelling.items() if typed.split() != kept.split()]:

@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from auricle.cluster.storage import is_remote
 from auricle.corpus import labels as labelling
 from auricle.corpus.corpus import Corpus, DataSettings
 from auricle.corpus.folders import SPLITS, read_folder
 from auricle.corpus.locate import Locator, media_files
 from auricle.corpus.media import Recording
+from auricle.corpus.readers.cells import simplify
 from auricle.corpus.recipes import audioset, delta
-from auricle.corpus.sheet import Sheet, read_sheet, simplify
+from auricle.corpus.sheet import Sheet, frame_sheet, read_sheet
 from auricle.corpus.task import Task
 from auricle.errors import UserError, bullets, listing
+from auricle.storage.files import is_remote
 
 _USUAL_COLUMNS = {
     "subject": [f"{who}{end}" for who in ("subject", "speaker", "participant", "patient") for end in ("", "id")],
@@ -29,11 +30,15 @@ _USUAL_COLUMNS = {
 }
 
 
-def load_corpus(data: DataSettings) -> Corpus:
-    if data.path is None:
-        raise UserError("No data is named. Give a label table or a folder, with --data if INPUT is an experiment file.")
+def load_corpus(data: DataSettings, frame: pd.DataFrame | None = None) -> Corpus:
+    """`frame` stands in for the table at `data.path`. Its paths start from the current folder."""
     notes: list[str] = []
-    sheet, root, data = _open(data.path, data, notes)
+    if frame is not None:
+        sheet, root = frame_sheet(frame, data.file), "."
+    elif data.path is not None:
+        sheet, root, data = _open(data.path, data, notes)
+    else:
+        raise UserError("No data is named. Give a label table or a folder, with --data if INPUT is an experiment file.")
     corpus = _interpret(sheet, data, notes)
     locator = Locator(data.root or root)
     recordings, missing = list(corpus.recordings), {}

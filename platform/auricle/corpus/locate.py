@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 
 from pyarrow import fs
 
-from auricle.cluster.storage import is_remote, open_location
 from auricle.corpus.media import MEDIA_SUFFIXES
+from auricle.storage.files import is_remote, open_location
 
 SEARCH_DEPTH = 6
 

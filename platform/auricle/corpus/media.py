@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from auricle.cluster.storage import open_location
+from auricle.storage.files import open_location
 
 MAX_SECONDS = 24 * 3600
 AUDIO_SUFFIXES = set(".wav .wave .w64 .flac .mp3 .ogg .oga .opus .m4a .aac .aif .aiff .caf .wma .amr .au .sph".split())

@@ -1,8 +1,6 @@
-"""Reading a table file into named columns of text."""
+"""A table of any format as named columns of text."""
 
 import csv
-import io
-import json
 import re
 import unicodedata
 import zipfile
@@ -11,28 +9,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePath
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+import pandas as pd
 
-from auricle.cluster.storage import open_location
-from auricle.corpus.media import MEDIA_SUFFIXES
+from auricle.corpus.readers import delimited, frame, json_lines, parquet, workbook
+from auricle.corpus.readers.cells import (
+    FILE_COLUMNS,
+    HEADER_WITHIN_ROWS,
+    MAX_TABLE_BYTES,
+    Rows,
+    as_text,
+    is_media,
+    simplify,
+    within_limit,
+)
 from auricle.errors import UserError, choose_from
 from auricle.settings import to_text
+from auricle.storage.files import open_location
 
-MAX_TABLE_BYTES = 512 << 20
-MAX_ROWS = 3_000_000
-HEADER_WITHIN_ROWS = 50
-FILE_COLUMNS = (
-    *("file", "filename", "filepath", "path", "audio", "audiofile", "audiopath", "audiofilename", "slicefilename"),
-    *("fname", "wav", "wavfile", "video", "videofile", "videopath", "clip", "recording", "embedding"),
-)
 _EXCEL_ERROR = re.compile(r"#(NAME\?|REF!|VALUE!|N/A|DIV/0!|NUM!|NULL!)")
-
-Rows = list[tuple[int, list[str]]]  # cells with their line number
-
-
-def simplify(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name).casefold()
 
 
 @dataclass
@@ -90,102 +84,23 @@ def read_rows(location: str) -> tuple[Rows, bool]:
     """The file's rows that aren't empty, and whether a comma in a number is a decimal mark."""
     system, path = open_location(location)
     with system.open_input_file(path) as file:
-        _within_limit(file.size(), MAX_TABLE_BYTES, "bytes", location)
+        within_limit(file.size(), MAX_TABLE_BYTES, "bytes", location)
         content = file.read()
     suffix, delimiter = PurePath(path).suffix.lower(), ","
-    rows: Iterable[tuple[int, Iterable[object]]]
     try:
         if suffix in (".xlsx", ".xlsm"):
-            rows = _workbook(content, location)
+            rows = workbook.read(content, location)
         elif suffix in (".parquet", ".pq"):
-            table = pq.ParquetFile(pa.BufferReader(content))
-            _within_limit(table.metadata.num_rows, MAX_ROWS, "rows", location)
-            rows = _records(table.read().to_pylist())
+            rows = parquet.read(content, location)
         elif suffix in (".jsonl", ".ndjson", ".json"):
-            text = to_text(content).strip()
-            whole = text if text.startswith("[") else "[" + ",\n".join(filter(str.strip, text.split("\n"))) + "]"
-            rows = _records(json.loads(whole))
+            rows = json_lines.read(to_text(content))
         elif suffix in (".xls", ".ods", ".numbers"):
             raise UserError(f"{location} is in a format that Auricle doesn't read. Save it as xlsx or CSV.")
         else:
-            rows, delimiter = _delimited(to_text(content))
-        kept = []
-        for line, cells in rows:
-            _within_limit(line, MAX_ROWS, "rows", location)
-            if any(texts := [_text(cell) for cell in cells]):
-                kept.append((line, texts))
+            rows, delimiter = delimited.read(to_text(content))
+        return as_text(rows, location), delimiter == ";"
     except (ValueError, TypeError, KeyError, RecursionError, csv.Error, zipfile.BadZipFile) as error:
         raise UserError(f"{location} can't be read as a table: {error}. Save it again.") from None
-    return kept, delimiter == ";"
-
-
-def _within_limit(size: int, limit: int, unit: str, location: str) -> None:
-    if size > limit:
-        raise UserError(f"{location} is past the limit of {limit:,} {unit} for a table. Split it.")
-
-
-def _text(cell: object) -> str:
-    if isinstance(cell, dict):  # Hugging Face stores a recording as {"path": ...}
-        cell = cell.get("path")
-    if isinstance(cell, list):
-        return json.dumps([_text(item) for item in cell])
-    if cell is None or cell != cell:
-        return ""
-    if isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)
-    return unicodedata.normalize("NFC", str(cell)).strip("\ufeff\u200b\0").strip()
-
-
-def _records(records: list[dict[str, object]]) -> Iterable[tuple[int, Iterable[object]]]:
-    if not all(isinstance(record, dict) for record in records):
-        raise ValueError("each line must be an object")
-    names = list(dict.fromkeys(name for record in records for name in record))
-    return enumerate([names, *([record.get(name) for name in names] for record in records)])
-
-
-def _workbook(content: bytes, location: str) -> Iterable[tuple[int, Iterable[object]]]:
-    import openpyxl
-
-    unpacked = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
-    _within_limit(unpacked, MAX_TABLE_BYTES, "bytes", location)
-    book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-
-    def lists_files(page: "openpyxl.worksheet.worksheet.Worksheet") -> bool:
-        top = page.iter_rows(max_row=HEADER_WITHIN_ROWS, values_only=True)
-        return any(simplify(text := _text(cell)) in FILE_COLUMNS or _is_media(text) for row in top for cell in row)
-
-    pages = [page for page in book.worksheets if page.sheet_state == "visible" and lists_files(page)]
-    if len(pages) > 1:
-        names = ", ".join(page.title for page in pages)
-        raise UserError(f"{location} lists recordings on several sheets ({names}). Put them on one.")
-    page = (pages or book.worksheets)[0]
-    page.reset_dimensions()  # some programs store a wrong size
-    return enumerate(page.iter_rows(values_only=True), 1)
-
-
-def _delimited(text: str) -> tuple[Iterable[tuple[int, Iterable[object]]], str]:
-    def split(lines: Iterable[str], delimiter: str, strict: bool = False) -> "csv._reader":  # type: ignore[name-defined]
-        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-
-    def fitness(delimiter: str) -> tuple[bool, int]:
-        rows = [row for row in split(io.StringIO(text[:100_000], newline=None), delimiter) if len(row) > 1]
-        named = any(simplify(cell) in FILE_COLUMNS for row in rows[:HEADER_WITHIN_ROWS] for cell in row)
-        return named, max(Counter(map(len, rows)).values(), default=0)
-
-    def rows() -> Iterable[tuple[int, Iterable[object]]]:
-        reader = split(io.StringIO(text, newline=None), delimiter)
-        for row in reader:
-            # An open quote would swallow the rows below it.
-            if any("\n" in cell and any(map(_is_media, cell.replace(delimiter, "\n").split("\n"))) for cell in row):
-                raise ValueError(f"a quote that opens before line {reader.line_num} is not closed on its own line")
-            yield reader.line_num, row
-
-    delimiter = max("\t;,|", key=fitness)
-    return rows(), delimiter
-
-
-def _is_media(cell: str) -> bool:
-    return cell[cell.rfind(".") :].lower() in MEDIA_SUFFIXES
 
 
 def refuse_excel_damage(location: str, line: int, name: str) -> None:
@@ -198,6 +113,14 @@ def refuse_excel_damage(location: str, line: int, name: str) -> None:
 
 def read_sheet(location: str, file_column: str | None = None) -> Sheet:
     rows, decimal_comma = read_rows(location)
+    return _sheet(location, rows, file_column, decimal_comma)
+
+
+def frame_sheet(table: pd.DataFrame, file_column: str | None = None) -> Sheet:
+    return _sheet(frame.SOURCE, as_text(frame.read(table), frame.SOURCE), file_column, decimal_comma=False)
+
+
+def _sheet(location: str, rows: Rows, file_column: str | None, decimal_comma: bool) -> Sheet:
     for line, cells in rows:
         refuse_excel_damage(location, line, cells[0])
     header, at, body = _header(location, rows, file_column)
@@ -207,7 +130,7 @@ def read_sheet(location: str, file_column: str | None = None) -> Sheet:
             raise UserError(f"{location} has {count} columns named {name!r}. Rename all but one.")
     lines = []
     for line, cells in body:
-        alone = not any(cells[1:]) and len(columns) > 1 and not _is_media(cells[0])
+        alone = not any(cells[1:]) and len(columns) > 1 and not is_media(cells[0])
         total = cells[0].lower().rstrip(":") in ("total", "totals", "sum") and not all(cells[: len(header)])
         if cells[: len(header)] == header or total or (alone and cells[0].startswith(("#", "```"))):
             continue  # a header repeated where tables were joined, a spreadsheet's totals, or a comment
@@ -231,14 +154,14 @@ def _header(location: str, rows: Rows, file_column: str | None) -> tuple[list[st
     """The column names, the position of the file column, and the rows below."""
     top = [cells for _, cells in rows[:HEADER_WITHIN_ROWS]]
     usual_width = Counter(sum(map(bool, cells)) for cells in top).most_common(1)[0][0] if top else 0
-    first_media = next(((n, at) for n, cells in enumerate(top) for at, c in enumerate(cells) if _is_media(c)), None)
+    first_media = next(((n, at) for n, cells in enumerate(top) for at, c in enumerate(cells) if is_media(c)), None)
     named = []
     for number, cells in enumerate(top):
         simple = [simplify(cell.lstrip("# ")) for cell in cells]
         at = next(
             (simple.index(n) for n in ([simplify(file_column)] if file_column else FILE_COLUMNS) if n in simple), -1
         )
-        if at >= 0 and not any(map(_is_media, cells)):
+        if at >= 0 and not any(map(is_media, cells)):
             named.append((sum(map(bool, cells)) >= usual_width, -number, at))
     if named:  # a title such as "File: labels" can look like a header, but is narrower than the table
         _, number, at = max(named)

@@ -1,1 +1,1 @@
-"""Protocols, fit records, metrics and statistics."""
+"""Splits, metrics, statistics and stored runs. Nothing here needs Ray."""

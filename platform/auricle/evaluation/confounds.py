@@ -5,7 +5,7 @@ import pandas as pd
 
 from auricle.corpus.corpus import Corpus
 from auricle.evaluation.predictions import Predictions
-from auricle.evaluation.protocols import Fold
+from auricle.evaluation.splits import Fold
 from auricle.evaluation.statistics import estimates
 from auricle.settings import Tree
 

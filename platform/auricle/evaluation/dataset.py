@@ -6,16 +6,14 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from auricle.cluster.runtime import Compute
-from auricle.cluster.storage import Workspace
 from auricle.corpus.corpus import Corpus
 from auricle.corpus.task import Task
-from auricle.errors import UserError, bullets
-from auricle.features.extraction import extract_missing
+from auricle.errors import UserError, Vanished, bullets
+from auricle.features.spec import FeatureSpec
 from auricle.features.store import FeatureStore, read_values
 from auricle.features.table import FeatureTable
-from auricle.features.view import View
-from auricle.settings import fingerprint
+from auricle.storage.keys import dataset_key
+from auricle.storage.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -23,8 +21,8 @@ class Dataset:
     corpus: Corpus
     clips: np.ndarray  # each recording's content key
     table: FeatureTable
-    identity: str  # of the features and labels, which fits are keyed by
-    computed: int = 0
+    key: str  # of the features and labels
+    computed: int = 0  # recordings that this command extracted
 
     @cached_property
     def _starts(self) -> np.ndarray:
@@ -41,6 +39,9 @@ class Dataset:
     def targets(self, task: Task) -> np.ndarray:
         return task.targets(self.corpus.labels, self.corpus.ratings)
 
+    def chunk_targets(self, task: Task) -> np.ndarray:
+        return self.targets(task)[self.table.recording]
+
 
 def unit_numbers(subjects: np.ndarray | None, clips: np.ndarray) -> np.ndarray:
     """What must stay together: a subject, or with no subjects, a file with its stretches and copies."""
@@ -48,45 +49,48 @@ def unit_numbers(subjects: np.ndarray | None, clips: np.ndarray) -> np.ndarray:
     return pd.factorize(files if subjects is None else subjects)[0]
 
 
-def prepare(
+def assemble(
     corpus: Corpus,
-    views: dict[str, View],
+    inputs: dict[str, FeatureSpec],
+    clips: dict[str, list[str]],
+    unreadable: dict[str, str],
     workspace: Workspace,
-    compute: Compute,
     skip_bad: bool,
-    shuffle_labels: int | None = None,
+    shuffle_labels: int | None,
 ) -> Dataset:
-    extracted = extract_missing(corpus.recordings, list(views.values()), workspace, compute)
-    indexes = {folder: FeatureStore(workspace, folder).index() for folder in extracted.keys}
-
-    def joined(keys: dict[str, list[str]]) -> FeatureTable:
-        return FeatureTable.join(views, indexes, keys, partial(read_values, workspace))
-
-    table, lead = joined(extracted.keys), next(iter(views.values()))
-    empty = sorted(set(range(len(corpus))) - set(table.recording) - set(extracted.unreadable))
-    unreadable, short = dict(extracted.unreadable), {}
-    if lead.chunking.short == "drop":
-        short = dict.fromkeys(empty, f"shorter than a chunk of {lead.chunking.seconds:g} s, and chunks.short is drop")
-    else:
-        unreadable |= dict.fromkeys(empty, f"it has no {'picture' if lead.encoder.modality == 'video' else 'sound'}")
-    if unreadable and not skip_bad:
-        named = bullets((f"{corpus.recordings[row]}: {cause}" for row, cause in sorted(unreadable.items())), 200)
-        raise UserError(
-            f"{len(unreadable)} of {len(corpus)} recordings can't be read:{named}"
-            "The others' features are stored. Replace these files, or leave them out with --skip-bad."
-        )
-    causes, keys = unreadable | short, extracted.keys
-    if causes:
-        corpus = corpus.without(causes)
-        keys = {folder: [key for row, key in enumerate(all_) if row not in causes] for folder, all_ in keys.items()}
-        table = joined(keys)
-    for name, view in views.items():
+    """`clips` has each folder's key for each recording. All are stored, but for the `unreadable` ones."""
+    indexes = {folder: FeatureStore(workspace, folder).index() for folder in clips}
+    for folder, index in indexes.items():
+        if set(clips[folder]) - set(index["clip"]) - set(unreadable):
+            raise Vanished(f"Features in {workspace.path(folder)} were deleted meanwhile. Run the same command again.")
+    table = FeatureTable.join(inputs, indexes, clips, partial(read_values, workspace))
+    causes = {row: unreadable[key] for keys in clips.values() for row, key in enumerate(keys) if key in unreadable}
+    if left_out := _left_out(corpus, table, table.unmatched | causes, skip_bad):
+        corpus = corpus.without(left_out)
+        clips = {folder: [key for row, key in enumerate(keys) if row not in left_out] for folder, keys in clips.items()}
+        table = FeatureTable.join(inputs, indexes, clips, partial(read_values, workspace))
+    for name in inputs:
         if lacking := len(corpus) - len(np.unique(table.recording[table.nodes(name) > 0])):
-            if view.statistics:
-                raise UserError(f"{lacking} recordings give the input {name!r} nothing. Give all inputs one length.")
             corpus = replace(corpus, notes=(*corpus.notes, f"{lacking} recordings have no {name} nodes."))
     if shuffle_labels is not None:
         corpus = corpus.shuffled(shuffle_labels)
-    ratings = None if corpus.ratings is None else corpus.ratings.tolist()
-    identity = fingerprint(list(keys.values()), np.argwhere(corpus.labels).tolist(), ratings)
-    return Dataset(corpus, np.array(keys[lead.folder], object), table, identity, extracted.computed)
+    used = {name: [spec.folder, spec.statistics] for name, spec in inputs.items()}
+    key = dataset_key(inputs=used, clips=clips, labels=corpus.labels, ratings=corpus.ratings)
+    return Dataset(corpus, np.array(clips[next(iter(inputs.values())).folder], object), table, key)
+
+
+def _left_out(corpus: Corpus, table: FeatureTable, bad: dict[int, str], skip_bad: bool) -> dict[int, str]:
+    """The recordings that give no chunk, and why. Bad ones are an error unless they may be skipped."""
+    lead = next(iter(table.inputs.values()))
+    empty, short = set(range(len(corpus))) - set(table.recording) - set(bad), dict[int, str]()
+    if lead.chunking.short == "drop":
+        short = dict.fromkeys(empty, f"shorter than a chunk of {lead.chunking.seconds:g} s, and chunks.short is drop")
+    else:
+        bad = bad | dict.fromkeys(empty, f"it has no {'picture' if lead.encoder.modality == 'video' else 'sound'}")
+    if bad and not skip_bad:
+        named = bullets((f"{name}: {cause}" for name, cause in corpus.listed(bad)), 200)
+        raise UserError(
+            f"{len(bad)} of {len(corpus)} recordings can't be read:{named}"
+            "The others' features are stored. Replace these files, or leave them out with --skip-bad."
+        )
+    return bad | short

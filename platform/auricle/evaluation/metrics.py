@@ -1,118 +1,121 @@
-"""Metrics under many weightings of the subjects at once, which is what makes a bootstrap cheap.
+"""A metric, whether Auricle's or the user's."""
 
-Each equals scikit-learn's with the same sample weights.
-"""
-
+import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
 
 import numpy as np
-from scipy import sparse
 
 from auricle.corpus.task import Task
 from auricle.errors import UserError, choose_from
+from auricle.evaluation.built_in_metrics import LOWER_IS_BETTER, NAMES, measure, metric_names
 from auricle.evaluation.predictions import Predictions
+from auricle.plugins import Registry, function_name
 
-LOWER_IS_BETTER = frozenset({"mse", "mae"})
-_RANKING = ("roc_auc", "map")
-
-Totals = Callable[[np.ndarray], np.ndarray]  # [rows, columns] to [draws, columns]
-Values = Iterator[tuple[str, np.ndarray]]
+MetricFunction = Callable[[Any, Any], Any]
 
 
-def metric_names(task: Task) -> list[str]:
-    """The headline metric comes first."""
-    single, several = (
-        ["balanced_accuracy", "accuracy", "f1", *_RANKING],
-        ["map", "roc_auc", "f1", "accuracy", "balanced_accuracy"],
-    )
-    return (several if task.multilabel else single if task.classes else []) + (
-        ["r2", "mse", "mae"] if task.rating else []
-    )
+@dataclass(frozen=True)
+class Metric:
+    """A function of (truth, predicted), as in `sklearn.metrics`. Classes are numbered in the order of a run's.
 
-
-def choose_metric(task: Task, name: str | None) -> str:
-    if name is not None and name not in metric_names(task):
-        raise UserError(f"There is no metric {name!r} for these labels. {choose_from(name, metric_names(task))}")
-    return name or metric_names(task)[0]
-
-
-def measure(
-    predictions: Predictions, weights: np.ndarray | None = None, only: str | None = None
-) -> dict[str, np.ndarray]:
-    """Each metric as [draws, seeds]. `weights` is [draws, units], for the units in ascending order.
-
-    A metric that a draw leaves undefined is NaN; a class that it lacks is left out of averages.
+    `takes` says what is predicted: the classes, their scores, or the rating. With several labels a clip, classes are
+    a 0/1 matrix. With two classes, the scores are those of the second.
     """
-    task, units = predictions.task, np.unique(predictions.units, return_inverse=True)[1]
-    by_unit = np.ones((units.max() + 1, 1)) if weights is None else np.ascontiguousarray(weights.T, float)
-    membership = sparse.csr_array((np.ones(len(units)), (units, np.arange(len(units)))))
 
-    def totals(columns: np.ndarray) -> np.ndarray:
-        return by_unit.T @ (membership @ columns.astype(float))
+    function: MetricFunction | None  # None for Auricle's own
+    name: str = ""
+    takes: Literal["classes", "scores", "rating"] = "classes"
+    greater_is_better: bool = True
 
-    def of_seed(scores: np.ndarray) -> Values:
-        truth, own = predictions.targets[:, task.class_columns] > 0.5, scores[:, task.class_columns]
-        if task.classes and only not in _RANKING:
-            yield from _decisions(task, truth, own, totals)
-        if task.classes and only in (None, *_RANKING):
-            columns = [_ranking(truth[:, at], own[:, at], units, by_unit) for at in range(len(task.classes))]
-            areas, precisions = np.stack(columns, -1)
-            yield from {"roc_auc": np.nanmean(areas, 1), "map": np.nanmean(precisions, 1)}.items()
-            if task.multilabel:
-                yield from zip((f"average_precision/{name}" for name in task.classes), precisions.T)
-        if task.coarse:
-            right = (scores[:, task.coarse_columns] > 0.5) == (predictions.targets[:, task.coarse_columns] > 0.5)
-            yield "coarse_accuracy", _mean(right.mean(1), totals)
-        if task.rating:
-            yield from _regression(predictions.targets[:, -1].astype(float), scores[:, -1], totals)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name or function_name(self.function))
+        if not re.fullmatch(r"\w{1,60}", self.name, re.ASCII):
+            raise UserError(f"A metric can't be named {self.name!r}. Use letters, digits and underscores.")
+        if self.takes not in ("classes", "scores", "rating"):
+            raise UserError(f"The metric {self.name} takes {self.takes!r}. It must take classes, scores or rating.")
 
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        seeds = [dict(of_seed(scores)) for scores in predictions.scores]
-    return {name: np.stack([seed[name] for seed in seeds], 1) for name in ([only] if only else seeds[0])}
+    @property
+    def sign(self) -> int:
+        return 1 if self.greater_is_better else -1
+
+    def applies_to(self, task: Task) -> bool:
+        if self.function is None:
+            return self.name in metric_names(task)
+        return task.rating if self.takes == "rating" else bool(task.classes)
+
+    def values(self, predictions: Predictions, weights: np.ndarray | None = None, strict: bool = False) -> np.ndarray:
+        """[draws, seeds], as `measure` gives. A unit's weight is how often its rows are repeated.
+
+        Part of a sample may lack a class, so unless `strict`, an error in the user's function gives NaN.
+        """
+        if self.function is None:
+            return measure(predictions, weights, self.name)[self.name]
+        units = np.unique(predictions.units, return_inverse=True)[1]
+        weights = np.ones((1, units.max() + 1)) if weights is None else weights
+        truth = self._arguments(
+            predictions.task, predictions.targets, "rating" if self.takes == "rating" else "classes"
+        )
+        predicted = [self._arguments(predictions.task, scores, self.takes) for scores in predictions.scores]
+        values = np.empty((len(weights), len(predicted)))
+        with warnings.catch_warnings(action="ignore"):
+            for draw, counts in enumerate(weights.astype(int)):
+                rows = np.repeat(np.arange(len(units)), counts[units])
+                values[draw] = [self._call(truth[rows], own[rows], strict) for own in predicted]
+        return values
+
+    def _call(self, truth: np.ndarray, predicted: np.ndarray, strict: bool) -> float:
+        assert self.function
+        try:
+            return float(self.function(truth, predicted))
+        except Exception as error:
+            if not strict:
+                return np.nan
+            raise UserError(
+                f"The metric {self.name} failed with {type(error).__name__}: {error} It is called with the true "
+                f"values and the predicted {self.takes}, and must return a number."
+            ) from error
+
+    @staticmethod
+    def _arguments(task: Task, values: np.ndarray, form: str) -> np.ndarray:
+        if form == "rating":
+            return values[:, -1]
+        own = values[:, task.class_columns]
+        if form == "scores":
+            return own[:, 1] if task.single_label and len(task.classes) == 2 else own
+        return own.argmax(1) if task.single_label else (own > 0.5).astype(int)
 
 
-def _mean(values: np.ndarray, totals: Totals) -> np.ndarray:
-    total, count = totals(np.c_[values, np.ones(len(values))]).T
-    return total / count
+METRICS = Registry[Metric]("metric")
+for _name in NAMES:
+    METRICS.add(_name, Metric(None, _name, greater_is_better=_name not in LOWER_IS_BETTER), built_in=True)
+
+M = TypeVar("M", bound=Metric | MetricFunction)
 
 
-def _decisions(task: Task, truth: np.ndarray, scores: np.ndarray, totals: Totals) -> Values:
-    said = scores > 0.5 if task.multilabel else scores.argmax(1)[:, None] == np.arange(scores.shape[1])
-    hits, actual, claimed = np.split(totals(np.c_[truth & said, truth, said]), 3, 1)
-    count, recall = totals(np.ones((len(truth), 1))), hits / actual
-    if task.multilabel:
-        rejections = count - actual - claimed + hits
-        yield "f1", 2 * hits.sum(1) / (actual + claimed).sum(1)
-        yield "accuracy", ((hits + rejections) / count).mean(1)
-        yield "balanced_accuracy", np.nanmean((recall + rejections / (count - actual)) / 2, 1)
-        yield "all_absent_accuracy", 1 - (actual / count).mean(1)
-    else:
-        yield "balanced_accuracy", np.nanmean(recall, 1)
-        yield "accuracy", hits.sum(1) / count[:, 0]
-        yield "f1", np.nanmean(2 * hits / (actual + claimed), 1)
-    yield from zip((f"recall/{name}" for name in task.classes), recall.T)
+def register_metric(metric: M) -> M:
+    """Make a metric known by its name. It serves as a function's decorator too."""
+    adopt_metric(metric)
+    return metric
 
 
-def _ranking(truth: np.ndarray, scores: np.ndarray, units: np.ndarray, by_unit: np.ndarray) -> np.ndarray:
-    """One class's ROC area and average precision, [2, draws]."""
-    levels = np.unique(-scores[truth])  # only the positives' scores matter as thresholds
-
-    def weight_at(rows: np.ndarray, side: str) -> np.ndarray:
-        level = np.searchsorted(levels, -scores[rows], side)  # type: ignore[call-overload]
-        return sparse.csr_array((np.ones(len(level)), (level, units[rows])), (len(levels) + 1, len(by_unit))) @ by_unit
-
-    positives = weight_at(truth, "left")[:-1]
-    level_or_above, above = (weight_at(~truth, side).cumsum(0) for side in ("left", "right"))
-    found, total, negatives = positives.cumsum(0), positives.sum(0), above[-1]
-    area = 1 - (positives * (level_or_above + above)[:-1]).sum(0) / (2 * total * negatives)
-    return np.stack([area, (positives * found / (found + level_or_above[:-1]).clip(min=1e-12)).sum(0) / total])
+def adopt_metric(given: str | Metric | MetricFunction) -> str:
+    """The name that stands for a metric in settings."""
+    if isinstance(given, str):
+        return given
+    if not isinstance(given, Metric) and not callable(given):
+        raise UserError(f"The metric {given!r} is neither a name nor a function of (truth, predicted).")
+    metric = given if isinstance(given, Metric) else Metric(given)
+    METRICS.add(metric.name, metric)
+    return metric.name
 
 
-def _regression(truth: np.ndarray, guess: np.ndarray, totals: Totals) -> Values:
-    error, centred = _mean((guess - truth) ** 2, totals), truth - truth.mean()
-    variance = _mean(centred**2, totals) - _mean(centred, totals) ** 2
-    yield "mse", error
-    yield "mae", _mean(np.abs(guess - truth), totals)
-    yield "r2", np.where(variance > 1e-12, 1 - error / variance, np.nan)
-    yield "mean_rating_mse", variance
+def choose_metric(task: Task, name: str | None, own: Sequence[Metric] = ()) -> Metric:
+    """The metric of that name, or else the headline one."""
+    usable = metric_names(task) + [metric.name for metric in own if metric.applies_to(task)]
+    metric = METRICS.entries.get(name or usable[0])
+    if metric is None or not metric.applies_to(task):
+        raise UserError(f"There is no metric {name!r} for these labels. {choose_from(str(name), usable)}")
+    return metric

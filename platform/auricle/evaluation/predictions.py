@@ -7,8 +7,8 @@ import pandas as pd
 
 from auricle.corpus.task import Task
 from auricle.evaluation.dataset import Dataset, unit_numbers
-from auricle.evaluation.runner import Cell
-from auricle.training.config import Outcome
+from auricle.evaluation.splits import FoldSeed
+from auricle.training.spec import FitResult
 
 CHECKPOINTS = ("first", "last")
 
@@ -32,6 +32,9 @@ class Predictions:
         first = order[starts]
         return Predictions(self.task, targets.astype("f4"), scores.astype("f4"), self.units[first], self.rows[first])
 
+    def take(self, order: np.ndarray) -> "Predictions":
+        return Predictions(self.task, self.targets[order], self.scores[:, order], self.units[order], self.rows[order])
+
     def without_coarse(self) -> "Predictions":
         coarse = np.r_[self.task.coarse_columns]
         targets, scores = np.delete(self.targets, coarse, -1), np.delete(self.scores, coarse, -1)
@@ -39,13 +42,13 @@ class Predictions:
 
 
 def pool_chunks(
-    dataset: Dataset, task: Task, cells: list[Cell], outcomes: list[Outcome], checkpoint: str
+    dataset: Dataset, task: Task, places: list[FoldSeed], results: list[FitResult], checkpoint: str
 ) -> Predictions:
     """Every seed must have met the same folds."""
     by_seed: dict[int, list[np.ndarray]] = {}
-    for (_, seed), outcome in zip(cells, outcomes):
-        by_seed.setdefault(seed, []).append(outcome.scores[CHECKPOINTS.index(checkpoint)])
-    chunks = np.concatenate([dataset.chunks_of(fold.test) for fold, seed in cells if seed == cells[0][1]])
+    for (_, seed), result in zip(places, results):
+        by_seed.setdefault(seed, []).append(result.scores[CHECKPOINTS.index(checkpoint)])
+    chunks = np.concatenate([dataset.chunks_of(fold.test) for fold, seed in places if seed == places[0][1]])
     order = np.argsort(chunks)
     rows = dataset.table.recording[chunks[order]]
     scores = np.stack([np.concatenate(parts)[order] for parts in by_seed.values()])

@@ -1,11 +1,13 @@
 """Intervals and paired tests, from a bootstrap over subjects (or files, where there are none)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from auricle.evaluation.metrics import measure
+from auricle.evaluation.built_in_metrics import measure
+from auricle.evaluation.metrics import Metric
 from auricle.evaluation.predictions import Predictions
 
 DRAWS = 1000
@@ -39,11 +41,13 @@ def interval(draws: np.ndarray, units: int) -> tuple[float, float]:
     return low, high
 
 
-def estimates(predictions: Predictions, only: str | None = None) -> dict[str, Estimate]:
+def estimates(predictions: Predictions, only: str | None = None, own: Sequence[Metric] = ()) -> dict[str, Estimate]:
     """Each metric's mean over seeds, the 95% interval of that mean, and apart from it the seeds' deviation."""
     units = count_units(predictions)
+    weights = np.r_[np.ones((1, units)), bootstrap_weights(units)]
+    measured = measure(predictions, weights, only) | {one.name: one.values(predictions, weights) for one in own}
     found = {}
-    for name, values in measure(predictions, np.r_[np.ones((1, units)), bootstrap_weights(units)], only).items():
+    for name, values in measured.items():
         mean, (low, high) = values[0].mean(), interval(values[1:].mean(1), units)
         kind, _, one_class = name.partition("/")
         if kind in _PROPORTIONS:
@@ -74,12 +78,12 @@ class Difference:
 
 
 def paired_difference(
-    first: Predictions, second: Predictions, metric: str, draws: int = DRAWS, count_seeds: bool = True
+    first: Predictions, second: Predictions, metric: Metric, draws: int = DRAWS, count_seeds: bool = True
 ) -> Difference:
     """`first` less `second` on the same rows. The error counts the choice of subjects and of seeds."""
     units = count_units(first)
     weights = np.r_[np.ones((1, units)), bootstrap_weights(units, draws)]
-    values = [measure(predictions, weights, metric)[metric] for predictions in (first, second)]
+    values = [metric.values(predictions, weights) for predictions in (first, second)]
     gaps = values[0].mean(1) - values[1].mean(1)
     if units < 2 or np.isfinite(gaps).sum() < 3:
         return Difference(gaps[0], np.inf, 1)

@@ -5,14 +5,19 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from auricle.cluster.runtime import Compute
 from auricle.corpus.chunks import Chunking
 from auricle.corpus.corpus import DataSettings
-from auricle.evaluation.protocols import Protocol
-from auricle.features.view import View
+from auricle.evaluation.dataset import Dataset
+from auricle.evaluation.metrics import Metric
+from auricle.evaluation.splits import Protocol
+from auricle.execution.executor import Compute
+from auricle.features.spec import FeatureSpec
 from auricle.models import ModelConfig
+from auricle.plugins import function_name
 from auricle.settings import Settings, Tree, merge
+from auricle.storage.code import Code
 from auricle.training.config import TrainingConfig
+from auricle.training.spec import FitSpec, Loss
 
 
 def _seconds(value: Any) -> Any:
@@ -23,7 +28,7 @@ def _seconds(value: Any) -> Any:
 
 
 class SearchSettings(Settings):
-    space: str | None = None
+    space: str | Tree | None = None
     trials: int | None = Field(None, ge=1, le=100_000)
     time: Annotated[float | None, BeforeValidator(_seconds)] = Field(None, gt=0)
     seeds: int | None = Field(None, ge=1, le=1000)
@@ -42,6 +47,8 @@ class Sections(Settings):
     seeds: int | None = Field(None, ge=1, le=10_000)
     encoder: str | None = None
     weights: str | None = None
+    loss: str | None = None
+    metrics: list[str] | str = []
     tracking: str | None = None
     data: Tree | None = None
     chunks: Tree | None = None
@@ -61,12 +68,22 @@ class Experiment:
     tracking: str | None
     data: DataSettings
     chunks: Chunking
-    views: dict[str, View]
+    inputs: dict[str, FeatureSpec]
     model: ModelConfig
     training: TrainingConfig
     protocol: Protocol
     search: SearchSettings
     compute: Compute
+    metrics: tuple[Metric, ...]  # the user's
+    loss: Loss | None
+    code: Code  # of the model, its learner and the loss
+
+    def fit_spec(self, dataset: Dataset) -> FitSpec:
+        table, task = dataset.table, self.model.task(dataset.corpus.task)
+        return FitSpec(self.model, self.training, table.inputs, table.widths, task, self.code, self.loss)
+
+    def with_protocol(self, name: str) -> "Experiment":
+        return replace(self, protocol=self.protocol.model_copy(update={"name": name}))
 
     def tried(self, parameters: Tree) -> "Experiment":
         """The same experiment with a trial's model and training settings."""
@@ -82,10 +99,11 @@ class Experiment:
             "data": self.data.dump(),
             "chunks": self.chunks.dump(),
             "inputs": {
-                name: view.dump()["encoder"] | {"statistics": view.dump()["statistics"]}
-                for name, view in self.views.items()
+                name: features.dump()["encoder"] | {"statistics": features.dump()["statistics"]}
+                for name, features in self.inputs.items()
             },
             "model": {"name": self.model.name, **self.model.dump()},
             "training": self.training.dump(),
             "protocol": self.protocol.dump(),
+            **({"loss": function_name(self.loss)} if self.loss else {}),
         }

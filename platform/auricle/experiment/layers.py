@@ -4,19 +4,21 @@ from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
 
-from auricle.cluster.runtime import Compute
 from auricle.corpus.chunks import Chunking
 from auricle.corpus.corpus import DataSettings
 from auricle.errors import UserError, choose_from
-from auricle.evaluation.protocols import Protocol
+from auricle.evaluation.metrics import METRICS
+from auricle.evaluation.splits import Protocol
+from auricle.execution.executor import Compute
 from auricle.experiment.config import Experiment, SearchSettings, Sections
 from auricle.features import ENCODERS
 from auricle.features.encoder import Pretrained, name_encoder, parse_encoder
-from auricle.features.view import STATISTICS, View
+from auricle.features.spec import STATISTICS, FeatureSpec
 from auricle.models import MODELS, ModelConfig, Need
-from auricle.models.baselines.classical import Classical
 from auricle.settings import Tree, merge, read_yaml
 from auricle.training.config import TrainingConfig
+from auricle.training.learners import fit_code, learner_of
+from auricle.training.spec import LOSSES
 
 PRESETS = Path(__file__).parent / "presets"
 BEST_ENCODERS = {"audio": "whisper", "video": "timm"}
@@ -75,6 +77,13 @@ def resolve(given: list[Tree]) -> Experiment:
     for name in chosen.get("inputs", {}):
         if name not in needs and name not in kind.model_construct().needs():
             raise UserError(f"The model {kind.name} has no input {name!r}. {choose_from(name, needs)}")
+    loss = LOSSES[top.loss] if top.loss else None
+    if loss and not learner_of(model).has_weights:
+        raise UserError(f"The model {model.name} is not trained by gradient, so it takes no loss. Use a network.")
+    search = SearchSettings.parse(top.search, "search")
+    named = [top.metrics] if isinstance(top.metrics, str) else top.metrics
+    searched = [search.metric] if search.metric in METRICS.entries else []
+    metrics = [METRICS[str(name)] for name in dict.fromkeys([*searched, *named])]
     return Experiment(
         name=top.name,
         preset=top.preset,
@@ -82,16 +91,21 @@ def resolve(given: list[Tree]) -> Experiment:
         tracking=top.tracking,
         data=DataSettings.parse(top.data, "data"),
         chunks=chunks,
-        views={name: _view(name, need, layers, top, chunks, model) for name, need in needs.items()},
+        inputs={name: _input(name, need, layers, top, chunks, model) for name, need in needs.items()},
         model=model,
         training=TrainingConfig.parse(top.training, "training"),
         protocol=Protocol.parse(top.protocol, "protocol"),
-        search=SearchSettings.parse(top.search, "search"),
+        search=search,
         compute=Compute.parse(top.compute, "compute"),
+        metrics=tuple(metric for metric in metrics if metric.function),
+        loss=loss,
+        code=fit_code(model, loss),
     )
 
 
-def _view(name: str, need: Need, layers: list[Tree], top: Sections, chunks: Chunking, model: ModelConfig) -> View:
+def _input(
+    name: str, need: Need, layers: list[Tree], top: Sections, chunks: Chunking, model: ModelConfig
+) -> FeatureSpec:
     settings: Tree = {"encoder": BEST_ENCODERS[need.modality]}
     for layer in layers:
         for change in (_everywhere(layer.get("encoder"), need.modality), layer.get("inputs", {}).get(name, {})):
@@ -110,9 +124,9 @@ def _view(name: str, need: Need, layers: list[Tree], top: Sections, chunks: Chun
     if bool(statistics) != bool(need.statistics) or not all(one in STATISTICS for one in statistics):
         rule = f"some of {', '.join(STATISTICS)}" if need.statistics else "none, since the model takes nodes"
         raise UserError(f"inputs.{name}.statistics is {list(statistics)}. It must be {rule}.")
-    if isinstance(model, Classical):
+    if not learner_of(model).has_weights:
         settings.pop("finetune", None)
-    return View(parse_encoder(settings, f"inputs.{name}"), chunks, statistics)
+    return FeatureSpec.of(parse_encoder(settings, f"inputs.{name}"), chunks, statistics)
 
 
 def _everywhere(encoder: str | None, modality: str) -> Tree:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field
 
 from auricle.corpus.chunks import Chunk, Chunking
@@ -26,6 +27,7 @@ LIBROSA_RATE, LIBROSA_STEP = 22_050, 512 / 22_050
 @register
 class LogMel(EncoderConfig):
     name = "logmel"
+    always_float32 = True
 
     rate: int = Field(16_000, ge=1000, le=192_000)
     bands: int = Field(64, ge=1, le=512)
@@ -61,6 +63,7 @@ class _LibrosaFrames(EncoderConfig):
 @register
 class Mfcc(_LibrosaFrames):
     name = "mfcc"
+    always_float32 = True
 
     coefficients: int = Field(32, ge=1, le=128)
 
@@ -73,6 +76,7 @@ class Mfcc(_LibrosaFrames):
 @register
 class Descriptors(_LibrosaFrames):
     name = "descriptors"
+    always_float32 = True
 
     def build(self) -> "nn.Module":
         from auricle.features.networks.descriptors import VoiceDescriptors
@@ -211,6 +215,7 @@ class Precomputed(EncoderConfig):
     """Each file of the table is a .npy array of [width] or [frames, width]."""
 
     name = "precomputed"
+    always_float32 = True
     min_seconds = 0.0
 
     step: float = Field(0.1, gt=0)  # seconds between the stored frames
@@ -228,6 +233,9 @@ class Precomputed(EncoderConfig):
     def timing(self) -> tuple[float, float]:
         return self.step / 2, self.step
 
+    def is_one_vector(self, seconds: np.ndarray) -> np.ndarray:
+        return np.isclose(seconds, self.step)
+
     def decode(self, decoder: Decoder, recording: Recording, chunking: Chunking) -> Iterator[Chunk]:
         return decoder.stream(embedding_chunks, recording, self.sample_rate, chunking)
 
@@ -240,6 +248,7 @@ class Precomputed(EncoderConfig):
 @register
 class Pixels(VideoEncoderConfig):
     name = "pixels"
+    always_float32 = True
     frames_per_node: ClassVar[int] = 2
 
     size: int = Field(32, ge=8, le=1024)

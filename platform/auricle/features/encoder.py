@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, TypeVar
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from auricle.corpus.audio import audio_chunks
@@ -15,6 +16,7 @@ from auricle.errors import UserError
 from auricle.features.weights import Download, HubModel
 from auricle.plugins import Component, Registry
 from auricle.settings import Tree
+from auricle.storage.own_code import is_own
 
 if TYPE_CHECKING:
     from torch import nn
@@ -27,6 +29,8 @@ class EncoderConfig(Component):
     min_seconds: ClassVar[float] = 0.1  # shorter chunks are padded with silence
     # The network is a `Staged` whose trunk can train.
     tunable: ClassVar[bool] = False
+    # It has no products that bfloat16 would speed up.
+    always_float32: ClassVar[bool] = False
 
     hop: float | None = Field(0.1, gt=0)
     window: float | None = Field(None, gt=0)
@@ -60,6 +64,14 @@ class EncoderConfig(Component):
     def pinned(self) -> Self:
         """These settings, tied to the very weights that they name now."""
         return self
+
+    def deciding_settings(self) -> Tree:
+        """The settings that the features depend on."""
+        return self.dump()
+
+    def is_one_vector(self, seconds: np.ndarray) -> np.ndarray:
+        """Whether a recording's only chunk, of this length, is a vector that stands for all of the recording."""
+        return np.zeros(len(seconds), bool)
 
 
 class VideoEncoderConfig(EncoderConfig):
@@ -105,12 +117,17 @@ class Pretrained(EncoderConfig):
             raise UserError(f"The weights in {path} are not the ones pinned as {self.pin}. Name those with --weights.")
         return self.model_copy(update={"pin": pin, "weights": self.weights if published else str(path)})
 
-    def identity(self) -> Tree:
-        return super().identity() | {"weights": None}  # the pin says which, wherever they lie
+    def deciding_settings(self) -> Tree:
+        return self.dump() | {"weights": None}  # the pin says which, wherever they lie
 
 
-ENCODERS = Registry[EncoderConfig]("encoder")
-register = ENCODERS.register
+ENCODERS = Registry[type[EncoderConfig]]("encoder")
+E = TypeVar("E", bound=type[EncoderConfig])
+
+
+def register(encoder: E) -> E:
+    ENCODERS.add(encoder.name, encoder, built_in=is_own(encoder.__module__))
+    return encoder
 
 
 def parse_encoder(settings: Tree, section: str) -> EncoderConfig:

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from auricle import precision
+from auricle import hardware
 from auricle.corpus.chunks import Chunk
 from auricle.corpus.decoder import Decoder
 from auricle.corpus.media import Recording, Unreadable
+from auricle.features.encoder import EncoderConfig
+from auricle.features.spec import FeatureSpec
 from auricle.features.store import Encoded
-from auricle.features.view import View
 from auricle.features.winograd import use_winograd
 
 # Values in a batch: on a processor its activations should stay in cache.
@@ -27,33 +28,33 @@ def summarise(frames: Tensor) -> Tensor:
     return torch.stack([mean, deviation, frames.amax(1)], 1)
 
 
-def to_nodes(frames: Tensor, seconds: float, view: View) -> tuple[Tensor, float, float]:
+def to_nodes(frames: Tensor, seconds: float, spec: FeatureSpec) -> tuple[Tensor, float, float]:
     """Average frames over windows. Overlapping windows share their frames, so each is encoded once."""
-    first, step = view.encoder.timing() or (seconds / frames.shape[1] / 2, seconds / frames.shape[1])
-    hop = view.encoder.hop or step
+    first, step = spec.encoder.timing() or (seconds / frames.shape[1] / 2, seconds / frames.shape[1])
+    hop = spec.encoder.hop or step
     stride = max(1, round(hop / step))
-    size = min(max(1, round((view.encoder.window or hop) / step)), frames.shape[1])
+    size = min(max(1, round((spec.encoder.window or hop) / step)), frames.shape[1])
     if (size, stride) != (1, 1):
         frames = nn.functional.avg_pool1d(frames.mT, size, stride, ceil_mode=True).mT
     return frames, first + (size - 1) * step / 2, stride * step
 
 
-def build_network(view: View) -> nn.Module:
+def build_network(encoder: EncoderConfig) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # random weights must be the same in every process
-        return view.encoder.build()
+        return encoder.build()
 
 
 class Pipeline:
-    def __init__(self, view: View, decoder: Decoder) -> None:
-        self.view, self.decoder, self.device = view, decoder, precision.device()
-        if view.encoder.finetune:
-            untrained = view.encoder.model_copy(update={"weights": "random"})
-            network = build_network(View(untrained, view.chunking)).get_submodule("front")
+    def __init__(self, spec: FeatureSpec, decoder: Decoder) -> None:
+        self.spec, self.decoder, self.device = spec, decoder, hardware.device()
+        self.precision = hardware.resolved(spec.encoder.precision, self.device)
+        if spec.encoder.finetune:
+            network = build_network(spec.encoder.model_copy(update={"weights": "random"})).get_submodule("front")
         else:
-            network = build_network(view)
+            network = build_network(spec.encoder)
         self.network = network.eval().requires_grad_(False).to(self.device)
-        reduced = precision.reduced(view.encoder.precision, self.device)
+        reduced = self.precision == "bfloat16"
         for layer in self.network.modules():
             if isinstance(layer, nn.Conv2d):
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
@@ -70,7 +71,7 @@ class Pipeline:
         for recording in recordings:
             results.append(encoded := list[Encoded]())
             try:
-                for chunk in self.view.encoder.decode(self.decoder, recording, self.view.chunking):
+                for chunk in self.spec.encoder.decode(self.decoder, recording, self.spec.chunking):
                     waiting.append((encoded, chunk))
                     if (held := held + chunk.values.size) >= BATCH_VALUES[self.device.type]:
                         self._encode(waiting)
@@ -93,11 +94,11 @@ class Pipeline:
             inputs = torch.from_numpy(np.stack([values for _, _, values in batch])).to(self.device)
             frames, first, step = self._frames(inputs)
             for (target, chunk, _), values in zip(batch, frames.contiguous().cpu().numpy()):
-                start = chunk.index * self.view.chunking.hop
+                start = chunk.index * self.spec.chunking.hop
                 target.append(Encoded(chunk.index, start, chunk.seconds, chunk.lead + first, step, values))
 
     def _padded(self, values: np.ndarray) -> np.ndarray:
-        encoder = self.view.encoder
+        encoder = self.spec.encoder
         if encoder.modality == "video":
             missing, mode = -len(values) % getattr(encoder, "frames_per_node", 1), "edge"
         else:
@@ -106,14 +107,14 @@ class Pipeline:
 
     @torch.inference_mode()
     def _frames(self, inputs: Tensor) -> tuple[Tensor, float, float]:
-        with precision.autocast(self.view.encoder.precision, self.device):
+        with hardware.autocast(self.precision, self.device):
             frames = self.network(inputs).float()
-        seconds = inputs.shape[1] / self.view.encoder.sample_rate
-        if self.view.form == "statistics":
+        seconds = inputs.shape[1] / self.spec.encoder.sample_rate
+        if self.spec.form == "statistics":
             return summarise(frames), seconds / 2, 0.0
-        if self.view.form == "front end":
+        if self.spec.form == "front end":
             return frames, seconds / frames.shape[1] / 2, seconds / frames.shape[1]
-        return to_nodes(frames, seconds, self.view)
+        return to_nodes(frames, seconds, self.spec)
 
 
 def _checked(result: list[Encoded] | Unreadable) -> list[Encoded] | Unreadable:

@@ -1,5 +1,6 @@
-"""Features in Parquet: a folder for each view, a row for each chunk, keyed by the recording's content."""
+"""Features in Parquet: a folder for each spec, a row for each chunk, keyed by the recording's content."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,13 +9,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from auricle.cluster.storage import Workspace, in_threads
 from auricle.corpus.media import Recording
-from auricle.features.digests import digests
-from auricle.features.view import View
-from auricle.settings import fingerprint
+from auricle.errors import Damaged, Vanished
+from auricle.features.spec import FeatureSpec
+from auricle.storage.digests import digests
+from auricle.storage.files import in_threads
+from auricle.storage.keys import clip_key, fingerprint
+from auricle.storage.workspace import Workspace
 
 NOTHING = -1  # the chunk number that marks a recording with no chunks
+_SHARD = re.compile(r"/[0-9a-f]{24}\.parquet$")
+_PROVENANCE_KEY = b"auricle.provenance"
 _INDEX = ["clip", "chunk", "start", "seconds", "first", "step", "nodes", "width"]
 
 
@@ -29,7 +34,7 @@ class Encoded(NamedTuple):
 
 def clip_keys(recordings: list[Recording]) -> list[str]:
     content = digests(recording.path for recording in recordings)
-    return [f"{content[r.path]}@{r.start}-{r.end}" if r.start or r.end else content[r.path] for r in recordings]
+    return [clip_key(content[one.path], one.start, one.end) for one in recordings]
 
 
 def _nested(values: np.ndarray) -> pa.Array:
@@ -56,7 +61,7 @@ def table_values(table: pa.Table) -> list[np.ndarray]:
 
 
 def table_index(table: pa.Table, shard: str) -> pd.DataFrame:
-    return table.select(_INDEX).to_pandas().assign(shard=shard, row=np.arange(len(table)))
+    return table.select(_INDEX).to_pandas().assign(shard=shard, row=np.arange(len(table)), provenance=None)
 
 
 @dataclass(frozen=True)
@@ -64,26 +69,43 @@ class FeatureStore:
     workspace: Workspace
     folder: str
 
-    def describe(self, view: View) -> None:
-        settings = {**view.dump(), "statistics": None, "form": view.form}
+    def describe(self, spec: FeatureSpec) -> None:
+        settings = {**spec.dump(), "statistics": None, "form": spec.form}
         self.workspace.write_json(f"{self.folder}/_settings.json", settings, "features")
 
-    def write(self, clips: list[tuple[str, str, list[Encoded]]]) -> None:
+    def write(self, clips: list[tuple[str, str, list[Encoded]]], provenance: str) -> None:
         name = f"{self.folder}/{fingerprint([key for key, _, _ in clips])}.parquet"
+        table = to_table(clips).replace_schema_metadata({_PROVENANCE_KEY: provenance})
         options = {"compression": "none", "use_dictionary": False, "write_statistics": False, "row_group_size": 64}
-        self.workspace.write_table(name, to_table(clips), "features", **options)
+        self.workspace.write_table(name, table, "features", **options)
 
     def index(self) -> pd.DataFrame:
-        """Where each stored chunk is, without its values."""
-        shards = list(self.workspace.files(self.folder, ".parquet"))
-        tables = list(in_threads(lambda shard: self.workspace.read_table(shard, "features", _INDEX), shards))
-        if not tables:
-            return pd.DataFrame(columns=[*_INDEX, "shard", "row"])
-        sizes = [len(table) for table in tables]
-        index = pa.concat_tables(tables).to_pandas()
-        index["shard"], index["row"] = np.repeat(shards, sizes), np.concatenate([np.arange(size) for size in sizes])
+        """Where each stored chunk is and what made it, without its values."""
+        names = [name for name in self.workspace.files(self.folder) if _SHARD.search(name)]
+        shards = {name: table for name, table in zip(names, in_threads(self._shard_index, names)) if table is not None}
+        if not shards:
+            return pd.DataFrame(columns=[*_INDEX, "shard", "row", "provenance"])
+        sizes = [len(table) for table in shards.values()]
+        made = [table.schema.metadata.get(_PROVENANCE_KEY, b"").decode() for table in shards.values()]
+        index = pa.concat_tables(shards.values()).to_pandas()
+        index["shard"], index["provenance"] = np.repeat(list(shards), sizes), pd.Categorical(made).repeat(sizes)
+        index["row"] = np.concatenate([np.arange(size) for size in sizes])
         return index.drop_duplicates(["clip", "chunk"])  # two runs may have written the same clip
+
+    def _shard_index(self, shard: str) -> pa.Table | None:
+        try:
+            return _read_shard(self.workspace, shard, _INDEX)
+        except Vanished:
+            return None
+
+
+def _read_shard(workspace: Workspace, shard: str, columns: list[str]) -> pa.Table:
+    try:
+        return workspace.read_table(shard, "features", columns)
+    except Damaged as error:
+        workspace.delete([shard])  # so that its recordings are extracted again
+        raise Vanished(f"{error} Run the same command again to extract it anew.") from None
 
 
 def read_values(workspace: Workspace, shard: str) -> list[np.ndarray]:
-    return table_values(workspace.read_table(shard, "features", ["nodes", "width", "values"]))
+    return table_values(_read_shard(workspace, shard, ["nodes", "width", "values"]))

@@ -9,8 +9,9 @@ import pandas as pd
 import pyarrow as pa
 
 from auricle.errors import UserError
+from auricle.features.spec import STATISTICS, FeatureSpec
 from auricle.features.store import NOTHING, table_index, table_values
-from auricle.features.view import STATISTICS, View
+from auricle.storage.provenance import Provenance, distinct
 
 
 @dataclass(frozen=True)
@@ -28,50 +29,53 @@ Columns = dict[str, Column]
 
 @dataclass(frozen=True)
 class FeatureTable:
-    views: dict[str, View]
+    inputs: dict[str, FeatureSpec]
     places: dict[str, pd.DataFrame]  # for each input, a row of the store's index for each chunk
     recording: np.ndarray  # [chunks], ascending
+    starts: np.ndarray  # [chunks], seconds into the recording
+    unmatched: dict[int, str]  # recordings that have no chunks because their inputs don't line up, and why
     read: Callable[[str], list[np.ndarray]]  # a shard's values
 
     @classmethod
     def join(
         cls,
-        views: dict[str, View],
+        inputs: dict[str, FeatureSpec],
         indexes: dict[str, pd.DataFrame],
         keys: dict[str, list[str]],
         read: Callable[[str], list[np.ndarray]],
     ) -> "FeatureTable":
-        """The first input decides which chunks there are. Where another lacks one, it has no nodes."""
-        places: dict[str, pd.DataFrame] = {}
-        for name, view in views.items():
-            clips = pd.DataFrame({"clip": keys[view.folder]}).reset_index(names="recording")
-            index = indexes[view.folder]
-            found = clips.merge(index[index["chunk"] != NOTHING], on="clip").sort_values(["recording", "chunk"])
-            if found["width"].nunique() > 1:
-                raise UserError(f"The {name} features have widths {sorted(set(found['width']))}. Give all files one.")
-            if places:
-                found = next(iter(places.values()))[["recording", "chunk"]].merge(found, how="left")
-            places[name] = found.fillna({"nodes": 0, "first": 0.0, "step": 0.0}).reset_index(drop=True)
-        return cls(views, places, next(iter(places.values()))["recording"].to_numpy(np.int64), read)
+        """Match each input's chunks to the recordings'. Where an input lacks one, it has no nodes there."""
+        stored = {
+            name: _stored_chunks(name, spec, indexes[spec.folder], keys[spec.folder]) for name, spec in inputs.items()
+        }
+        chunks, unmatched = _common_chunks(inputs, stored)
+        places = {}
+        for name, found in stored.items():
+            # A vector for a whole recording goes with each of its chunks.
+            whole = chunks["recording"].isin(found.loc[found["whole"], "recording"])
+            wanted = chunks[["recording"]].assign(chunk=chunks["chunk"].mask(whole, 0))
+            places[name] = wanted.merge(found, how="left").fillna({"nodes": 0, "first": 0.0, "step": 0.0})
+        return cls(
+            inputs, places, chunks["recording"].to_numpy(np.int64), chunks["start"].to_numpy(float), unmatched, read
+        )
 
     @classmethod
-    def in_memory(cls, views: dict[str, View], tables: dict[str, pa.Table], keys: list[str]) -> "FeatureTable":
-        """From one shard for each view's folder that was never stored."""
+    def in_memory(cls, inputs: dict[str, FeatureSpec], tables: dict[str, pa.Table], keys: list[str]) -> "FeatureTable":
+        """From one shard for each spec's folder that was never stored."""
         indexes = {folder: table_index(table, folder) for folder, table in tables.items()}
-        return cls.join(views, indexes, dict.fromkeys(tables, keys), lambda folder: table_values(tables[folder]))
+        return cls.join(inputs, indexes, dict.fromkeys(tables, keys), lambda folder: table_values(tables[folder]))
 
-    @property
-    def chunks(self) -> pd.DataFrame:
-        return next(iter(self.places.values()))
+    def provenance(self) -> list[Provenance]:
+        return distinct(text for place in self.places.values() for text in place["provenance"].dropna().unique())
 
     def nodes(self, name: str) -> np.ndarray:
         counts = self.places[name]["nodes"].to_numpy(np.int64)
-        return counts.clip(max=1) if self.views[name].form == "statistics" else counts
+        return counts.clip(max=1) if self.inputs[name].form == "statistics" else counts
 
     @cached_property
     def widths(self) -> dict[str, int]:
         """The width of each input's values as they are loaded."""
-        joined = {name: len(view.statistics) if view.form == "statistics" else 1 for name, view in self.views.items()}
+        joined = {name: len(spec.statistics) if spec.form == "statistics" else 1 for name, spec in self.inputs.items()}
         return {name: int(np.nan_to_num(place["width"].max())) * joined[name] for name, place in self.places.items()}
 
     @property
@@ -91,8 +95,44 @@ class FeatureTable:
         for shard, wanted in copies.items():
             stored = self.read(shard)
             for name, at, row in wanted:
-                view, column, values = self.views[name], columns[name], stored[row]
-                if view.form == "statistics":
-                    values = values[[STATISTICS.index(statistic) for statistic in view.statistics]].reshape(1, -1)
+                spec, column, values = self.inputs[name], columns[name], stored[row]
+                if spec.form == "statistics":
+                    values = values[[STATISTICS.index(statistic) for statistic in spec.statistics]].reshape(1, -1)
                 column.values[column.offsets[at] : column.offsets[at + 1]] = values
         return columns
+
+
+def _stored_chunks(name: str, spec: FeatureSpec, index: pd.DataFrame, clips: list[str]) -> pd.DataFrame:
+    """The store's row for each chunk of each recording."""
+    recordings = pd.DataFrame({"clip": clips}).reset_index(names="recording")
+    found = recordings.merge(index[index["chunk"] != NOTHING], on="clip").sort_values(["recording", "chunk"])
+    if found["width"].nunique() > 1:
+        raise UserError(f"The {name} features have widths {sorted(set(found['width']))}. Give all files one.")
+    only_chunk = ~found["recording"].duplicated(keep=False) & (found["chunk"] == 0)
+    return found.assign(whole=only_chunk & spec.encoder.is_one_vector(found["seconds"].to_numpy(float)))
+
+
+def _common_chunks(
+    inputs: dict[str, FeatureSpec], stored: dict[str, pd.DataFrame]
+) -> tuple[pd.DataFrame, dict[int, str]]:
+    """The chunks of each recording, and the recordings whose inputs can't be matched.
+
+    The first input that varies over a recording decides, and an input of vectors must have all of those chunks.
+    """
+    chunks = next(iter(stored.values()))
+    for found in list(stored.values())[1:]:
+        undecided = chunks.loc[chunks["whole"], "recording"]
+        finer = found[found["recording"].isin(undecided) & ~found["whole"]]
+        chunks = pd.concat([chunks[~chunks["recording"].isin(finer["recording"])], finer])
+    chunks = chunks.sort_values(["recording", "chunk"])
+    counts, unmatched = chunks.groupby("recording").size(), dict[int, str]()
+    for name, found in stored.items():
+        if not inputs[name].statistics:
+            continue
+        whole = counts.index.isin(found.loc[found["whole"], "recording"])
+        own = found.groupby("recording").size().reindex(counts.index, fill_value=0).mask(whole, counts)
+        for row in counts.index[(own == 0) | ((own - counts).abs() > 1)]:
+            unmatched[row] = f"its input {name} has {own[row]} chunks, and another {counts[row]}; give them one length"
+        # Inputs of nearly one length may differ in whether they keep a last, short chunk.
+        chunks = chunks[chunks.groupby("recording").cumcount() < chunks["recording"].map(own)]
+    return chunks[~chunks["recording"].isin(unmatched)].reset_index(drop=True), unmatched

@@ -6,11 +6,11 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from auricle.cluster.storage import cache_folder
 from auricle.console import say
 from auricle.errors import UserError
-from auricle.features.digests import digests
-from auricle.settings import fingerprint
+from auricle.storage.digests import digests
+from auricle.storage.files import cache_folder, is_writable
+from auricle.storage.keys import fingerprint
 
 _HUB_FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
 _OTHER_WAYS = "name its folder with --set weights=FOLDER. `--encoder mfcc` needs no download."
@@ -61,17 +61,21 @@ class HubModel:
 
     def published(self, pin: str | None) -> Path:
         import huggingface_hub as hub
+        from huggingface_hub.constants import HF_HUB_CACHE
 
         # The cache comes first, so a model that is here is used without a word to the hub.
-        cached = [
-            hub.try_to_load_from_cache(self.repository, name, revision=pin)
-            for name in ("model.safetensors", "config.json")
-        ]
-        if all(isinstance(path, str) for path in cached):
-            return Path(str(cached[0])).parent
+        usual, spare = Path(HF_HUB_CACHE), cache_folder() / "hub"
+        for cache in (usual, spare):
+            names = ("model.safetensors", "config.json")
+            cached = [hub.try_to_load_from_cache(self.repository, name, cache, pin) for name in names]
+            if all(isinstance(path, str) for path in cached):
+                return Path(str(cached[0])).parent
+        cache = usual if is_writable(usual) else spare
         say(f"Downloading {self.repository} from Hugging Face")
         try:
-            folder = Path(hub.snapshot_download(self.repository, revision=pin, allow_patterns=_HUB_FILES))
+            folder = Path(
+                hub.snapshot_download(self.repository, revision=pin, cache_dir=cache, allow_patterns=_HUB_FILES)
+            )
         except Exception as error:
             cause = str(error).strip().splitlines()[0]
             raise UserError(

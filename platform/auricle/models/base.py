@@ -1,11 +1,12 @@
 """What a model is: settings that name its inputs and targets, and build a network."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from auricle.corpus.task import Task
 from auricle.plugins import Component, Registry
 from auricle.settings import Tree
+from auricle.storage.own_code import is_own
 
 if TYPE_CHECKING:
     from torch import nn
@@ -28,6 +29,8 @@ class ModelConfig(Component):
 
     family: ClassVar[str | None] = None  # whose presets apply
     defaults: ClassVar[Tree] = {}  # experiment settings, below presets and the user's own
+    learner: ClassVar[str] = "network"  # how it is fitted: a key of training.learners.LEARNERS
+    space: ClassVar[str | None] = "training"  # the file in search_spaces/ to use if it has none of its own
 
     def needs(self) -> dict[str, Need]:
         return {"audio": Need()}
@@ -44,6 +47,10 @@ class ModelConfig(Component):
         """Settings that can't matter on this corpus, and so aren't searched."""
         return set()
 
+    def notes(self) -> list[str]:
+        """What every result of this model should say."""
+        return []
+
     @property
     def stackable(self) -> bool:
         """Whether the network runs under torch.vmap, which rules out dropout and branching on data."""
@@ -53,5 +60,10 @@ class ModelConfig(Component):
         raise NotImplementedError
 
 
-MODELS = Registry[ModelConfig]("model")
-register = MODELS.register
+MODELS = Registry[type[ModelConfig]]("model")
+M = TypeVar("M", bound=type[ModelConfig])
+
+
+def register(model: M) -> M:
+    MODELS.add(model.name, model, built_in=is_own(model.__module__))
+    return model

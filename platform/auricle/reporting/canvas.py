@@ -1,14 +1,15 @@
-"""Drawing one figure to PNG."""
+"""Drawing one figure."""
 
 import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import matplotlib
-from matplotlib.figure import Figure as Canvas
+import matplotlib.figure
 
 _STYLE = {
     "text.parse_math": False,  # a label such as $5_$ is text
@@ -20,11 +21,35 @@ _STYLE = {
 }
 
 
+@contextmanager
+def _styled() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
+        yield
+
+
+class Canvas(matplotlib.figure.Figure):
+    """A figure that a notebook shows without pyplot, and whose labels stay text wherever it is drawn."""
+
+    def draw(self, renderer: Any) -> None:
+        with _styled():
+            super().draw(renderer)
+
+    def png(self) -> bytes:
+        self.savefig(buffer := io.BytesIO(), format="png", pil_kwargs={"compress_level": 3})
+        return buffer.getvalue()
+
+    _repr_png_ = png
+
+
 @dataclass(frozen=True)
 class Figure:
     name: str
     caption: str
-    png: bytes
+    canvas: Canvas
+
+    @cached_property
+    def png(self) -> bytes:
+        return self.canvas.png()
 
 
 def short(text: str, most: int = 24) -> str:
@@ -36,11 +61,10 @@ def drawing(
     figures: list[Figure], name: str, caption: str, panels: int = 1, size: tuple[float, float] = (4.6, 3.6)
 ) -> Iterator[Any]:
     """Yield axes, and add what was drawn on them to `figures`."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
+    with _styled():
         canvas = Canvas(size, dpi=130, layout="constrained")
         yield canvas.subplots(1, panels, squeeze=False)[0]
-        canvas.savefig(buffer := io.BytesIO(), format="png", pil_kwargs={"compress_level": 3})
-    figures.append(Figure(name, caption, buffer.getvalue()))
+    figures.append(Figure(name, caption, canvas))
 
 
 def heat_map(axes: Any, values: Any, columns: list[str], rows: list[str], **style: Any) -> None:

@@ -1,6 +1,7 @@
 """A run's figures: its scores, its training, and what its model shows of itself."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 from sklearn import metrics
@@ -12,15 +13,18 @@ from auricle.reporting.search_figures import draw_search
 
 MOST_CURVES = 10
 MOST_NAMED = 80
+_CURVES = {"roc": "ROC", "precision_recall": "precision-recall"}
 
 
-def draw(run: Run) -> list[Figure]:
+def draw(run: Run, curves_apart: bool = False) -> list[Figure]:
+    """With `curves_apart`, the ROC and the precision-recall curves are a figure each."""
     figures: list[Figure] = []
-    predictions, record = run.predictions, run.record
+    predictions, record = run.read_predictions(), run.record
     if run.task.single_label:
         _confusion(figures, predictions)
     if run.task.classes:
-        _ranking_curves(figures, predictions)
+        for kinds in [["roc"], ["precision_recall"]] if curves_apart else [list(_CURVES)]:
+            _ranking_curves(figures, predictions, kinds)
     if run.task.rating:
         with drawing(figures, "rating", "Predicted against given rating, averaged over seeds.") as (axes,):
             axes.scatter(predictions.targets[:, -1], predictions.scores[..., -1].mean(0), s=10, alpha=0.6)
@@ -61,23 +65,33 @@ def _confusion(figures: list[Figure], predictions: Predictions) -> None:
             )
 
 
-def _ranking_curves(figures: list[Figure], predictions: Predictions) -> None:
+def _ranking_curves(figures: list[Figure], predictions: Predictions, kinds: list[str]) -> None:
     classes, truth = predictions.task.classes, predictions.targets[:, predictions.task.class_columns] > 0.5
     usable = [at for at in np.argsort(-truth.sum(0), kind="stable") if 0 < truth[:, at].sum() < len(truth)]
     which = f"the {MOST_CURVES} commonest classes" if len(usable) > MOST_CURVES else "each class"
-    caption = f"ROC and precision-recall curves of {which} against the rest, pooled over seeds."
-    with drawing(figures, "roc_and_precision_recall", caption, 2, (9.2, 3.6)) as (roc, precision_recall):
-        lines, shown = [], sorted(usable[:MOST_CURVES])
-        for at in shown:
-            pooled = np.tile(truth[:, at], len(predictions.scores)), predictions.scores[..., at].ravel()
-            lines += roc.plot(*metrics.roc_curve(*pooled)[:2], linewidth=1.2)
-            precision_recall.plot(
-                *metrics.precision_recall_curve(*pooled)[1::-1], linewidth=1.2, drawstyle="steps-post"
-            )
-        roc.plot([0, 1], [0, 1], color="grey", linewidth=0.8, linestyle=":")
-        roc.set(xlabel="False positive rate", ylabel="True positive rate")
-        precision_recall.set(xlabel="Recall", ylabel="Precision", ylim=(0, 1.03))
-        roc.figure.legend(lines, [f" {short(classes[at])}" for at in shown], loc="outside right center")
+    caption = (
+        f"The {' and '.join(map(_CURVES.__getitem__, kinds))} curves of {which} against the rest, pooled over seeds."
+    )
+    shown = sorted(usable[:MOST_CURVES])
+    pooled = [(np.tile(truth[:, at], len(predictions.scores)), predictions.scores[..., at].ravel()) for at in shown]
+    with drawing(figures, "_and_".join(kinds), caption, len(kinds), (1.2 + 4 * len(kinds), 3.6)) as panels:
+        for kind, axes in zip(kinds, panels):
+            lines = _roc(axes, pooled) if kind == "roc" else _precision_recall(axes, pooled)
+        axes.figure.legend(lines, [f" {short(classes[at])}" for at in shown], loc="outside right center")
+
+
+def _roc(axes: Any, pooled: list[tuple[np.ndarray, np.ndarray]]) -> list[Any]:
+    lines = [axes.plot(*metrics.roc_curve(*pair)[:2], linewidth=1.2)[0] for pair in pooled]
+    axes.plot([0, 1], [0, 1], color="grey", linewidth=0.8, linestyle=":")
+    axes.set(xlabel="False positive rate", ylabel="True positive rate")
+    return lines
+
+
+def _precision_recall(axes: Any, pooled: list[tuple[np.ndarray, np.ndarray]]) -> list[Any]:
+    curves = (metrics.precision_recall_curve(*pair) for pair in pooled)
+    lines = [axes.plot(recall, precision, linewidth=1.2, drawstyle="steps-post")[0] for precision, recall, _ in curves]
+    axes.set(xlabel="Recall", ylabel="Precision", ylim=(0, 1.03))
+    return lines
 
 
 def _subjects(figures: list[Figure], scores: dict[str, float], by_accuracy: bool) -> None:

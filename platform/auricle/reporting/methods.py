@@ -1,9 +1,11 @@
 """A methods paragraph, from what a run recorded."""
 
+from auricle.evaluation.record import RunRecord
 from auricle.evaluation.runs import Run
 from auricle.evaluation.statistics import DRAWS
-from auricle.reporting.tables import TITLES
+from auricle.reporting.tables import metric_title
 from auricle.settings import Tree
+from auricle.storage.provenance import Provenance
 
 _PROTOCOLS = {
     "loso": "leave-one-subject-out cross-validation ({folds} folds)",
@@ -27,6 +29,25 @@ def _encoder(settings: Tree) -> str:
         + str(settings.get("network", settings["encoder"]))
         + (" (random weights)" if settings.get("weights") == "random" else "")
     )
+
+
+def _listed(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {number}" for name, number in versions.items())
+
+
+def _made(ways: list[Provenance]) -> str:
+    return ", and partly ".join(
+        f"in {way['precision']} on a {way['device']} with {_listed(way['versions'])} (code {way['code'][:8]})"
+        for way in ways
+    )
+
+
+def _software(record: RunRecord) -> list[str]:
+    """What computed the features and the fits, which may have been long before the run, and elsewhere."""
+    features, fits = record["provenance"]["features"], record["provenance"]["fits"]
+    if not fits:  # format 1 knows only what was installed when the run was scored
+        return [f"Software: {_listed(record['versions'])}."]
+    return [f"Features were computed {_made(features)}.", f"Models were fitted {_made(fits)}."]
 
 
 def methods(run: Run) -> str:
@@ -54,15 +75,16 @@ def methods(run: Run) -> str:
             f"{training['epochs']} epochs, and the {training['checkpoint']} epoch with the best "
             f"validation {watched} was kept."
         )
+    if "loss" in experiment:
+        sentences.append(f"The loss was {experiment['loss']}.")
     if search:
         raced = ", stopping trials that a paired test showed would not gain" if search["racing"] else ""
         sentences.append(
-            f"Settings were chosen by {TITLES[search['metric']].lower()} among {len(search['trials'])} trials proposed "
-            f"by TPE{raced}. {_HEADLINES[search['headline']]}"
+            f"Settings were chosen by {metric_title(search['metric']).lower()} among {len(search['trials'])} trials "
+            f"proposed by TPE (Optuna {record['versions']['optuna']}){raced}. {_HEADLINES[search['headline']]}"
         )
-    versions = ", ".join(f"{name} {number}" for name, number in record["versions"].items())
     sentences.append(
         f"Metrics were computed on pooled held-out predictions and averaged over seeds, with 95% intervals from "
-        f"{DRAWS:,} bootstrap resamples of {unit}s. Software: {versions}."
+        f"{DRAWS:,} bootstrap resamples of {unit}s."
     )
-    return " ".join([*sentences, *record["notes"]])
+    return " ".join([*sentences, *_software(record), *record["notes"]])

@@ -6,18 +6,19 @@ import jinja2
 import numpy as np
 
 from auricle.evaluation.predictions import named
-from auricle.evaluation.runs import Run, row_scores
+from auricle.evaluation.runs import Run
+from auricle.evaluation.scoring import row_scores
 from auricle.reporting.canvas import Figure
 from auricle.reporting.methods import methods
-from auricle.reporting.tables import TITLES, ScoreTable, best_trials, show, spread
+from auricle.reporting.tables import ScoreTable, best_trials, metric_title, show, spread
 from auricle.settings import Tree, flatten
 
 WORST = 15
 
 
 def worst_recordings(run: Run) -> list[Tree]:
-    predictions, task = run.predictions, run.task
-    rows, mean = run.table("predictions").query("seed == 0"), predictions.scores.mean(0)
+    predictions, task = run.read_predictions(), run.task
+    rows, mean = run.read_table("predictions").query("seed == 0"), predictions.scores.mean(0)
     scores, errors = row_scores(predictions), np.abs(mean - predictions.targets)[:, : len(task.classes) or None].sum(1)
 
     def text(values: np.ndarray) -> str:
@@ -41,8 +42,11 @@ def render(runs: list[Run], figures: dict[str, list[Figure]], table: ScoreTable,
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("auricle.reporting", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    pages.filters |= {"show": show, "spread": spread, "base64": lambda content: base64.b64encode(content).decode()}
+    pages.filters |= {
+        "show": show,
+        "spread": spread,
+        "metric_title": metric_title,
+        "base64": lambda content: base64.b64encode(content).decode(),
+    }
     pages.globals |= {"methods": methods, "worst": worst_recordings, "best_trials": best_trials, "flatten": flatten}
-    return pages.get_template("report.html").render(
-        runs=runs, figures=figures, table=table, comparison=comparison, titles=TITLES
-    )
+    return pages.get_template("report.html").render(runs=runs, figures=figures, table=table, comparison=comparison)

@@ -3,19 +3,18 @@
 import numpy as np
 import pandas as pd
 
-from auricle.evaluation.metrics import LOWER_IS_BETTER
+from auricle.evaluation.record import SearchRecord
 from auricle.reporting.canvas import Figure, drawing, heat_map
-from auricle.reporting.tables import TITLES
-from auricle.settings import Tree
+from auricle.reporting.tables import metric_title
 
 FEWEST_FOR_IMPORTANCE = 4
 
 
-def draw_search(figures: list[Figure], search: Tree) -> None:
+def draw_search(figures: list[Figure], search: SearchRecord) -> None:
     trials = pd.DataFrame([trial for trial in search["trials"] if trial["state"] != "failed"])
     trials["value"] = trials["score"].astype(float).fillna(trials["estimate"].astype(float))
-    settings, title = pd.DataFrame(list(trials["parameters"])), TITLES[search["metric"]]
-    _history(figures, trials, title, search["metric"] in LOWER_IS_BETTER)
+    settings, title = pd.DataFrame(list(trials["parameters"])), metric_title(search["metric"])
+    _history(figures, trials, title, not search["greater_is_better"])
     if len(trials) >= FEWEST_FOR_IMPORTANCE:
         _importance(figures, settings, trials["value"])
     edges = [
@@ -42,13 +41,13 @@ def draw_search(figures: list[Figure], search: Tree) -> None:
 
 
 def _history(figures: list[Figure], trials: pd.DataFrame, title: str, lower_is_better: bool) -> None:
-    caption = "Search history, with the best heat so far. A stopped trial is estimated from the fits that it had."
+    caption = "Search history, with the best race so far. A stopped trial is estimated from the fits that it had."
     with drawing(figures, "search_history", caption) as (axes,):
         for state, style in {"complete": {"color": "C0"}, "stopped": {"color": "grey", "marker": "x"}}.items():
             if len(own := trials[trials["state"] == state]):
                 axes.scatter(own["number"], own["value"], s=20, label=state, **style)
         for _, own in trials.groupby("outer_fold", dropna=False):
-            scores = own["heat_score"].astype(float)
+            scores = own["race_score"].astype(float)
             axes.step(
                 own["number"],
                 (scores.cummin() if lower_is_better else scores.cummax()).ffill(),

@@ -6,7 +6,7 @@ import pandas as pd
 
 from auricle.corpus.media import Recording
 from auricle.evaluation.predictions import score_frame
-from auricle.training.saved import SavedModel
+from auricle.inference.saved import SavedModel
 
 
 class _Served:
@@ -16,7 +16,7 @@ class _Served:
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
         """Takes a list of paths, or a table with a `file` column."""
         files = map(str, model_input["file"] if isinstance(model_input, pd.DataFrame | dict) else model_input)
-        return score_frame(self.model.recipe.task, self.model.scores([Recording(file, file) for file in files]))
+        return score_frame(self.model.spec.task, self.model.scores([Recording(file, file) for file in files]))
 
 
 def _load_pyfunc(path: str) -> _Served:

@@ -5,12 +5,12 @@ import io
 import re
 from dataclasses import dataclass
 
-from auricle.evaluation.metrics import LOWER_IS_BETTER
+from auricle.evaluation.record import RunRecord, SearchRecord
 from auricle.evaluation.runs import Run
 from auricle.experiment.files import Column
 from auricle.settings import Tree
 
-TITLES = {
+_TITLES = {
     "balanced_accuracy": "Balanced accuracy",
     "accuracy": "Accuracy",
     "f1": "F-score",
@@ -23,11 +23,21 @@ TITLES = {
     "all_absent_accuracy": "All-absent accuracy",
     "mean_rating_mse": "Mean-rating MSE",
 }
+HEADLINES = {
+    "test split": "The winner on the test split",
+    "bias corrected": "The winner, corrected for its selection",
+    "nested": "Each outer fold's winner on that fold",
+}
 _LATEX = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''"},
 }
+
+
+def metric_title(name: str) -> str:
+    """A user's metric goes by its own name."""
+    return _TITLES.get(name, name)
 
 
 def show(estimate: Tree | None, interval: bool = True) -> str:
@@ -44,12 +54,12 @@ def spread(estimate: Tree | None) -> str:
     return f"{estimate['seed_std']:.3f}" if estimate and estimate.get("seed_std") is not None else "n/a"
 
 
-def metric_columns(results: list[Tree]) -> tuple[Column, ...]:
+def metric_columns(results: list[RunRecord]) -> tuple[Column, ...]:
     names = dict.fromkeys(name for result in results for name in result["metrics"])
-    return tuple(Column(name=TITLES[name], metric=name) for name in names)
+    return tuple(Column(name=metric_title(name), metric=name) for name in names)
 
 
-def table_cells(column: Column, result: Tree) -> dict[str, Tree | None]:
+def table_cells(column: Column, result: RunRecord) -> dict[str, Tree | None]:
     if column.metric == "parameters":
         return {column.name: {"mean": result["parameters"]} if result["parameters"] else None}
     if column.metric == "recall":
@@ -108,11 +118,11 @@ def score_table(runs: list[Run]) -> ScoreTable:
     columns = []
     for run in runs:
         record, corrected = run.record, "uncorrected" in run.record
-        column = {TITLES[name]: found for name, found in run.metrics.items()}
+        column = {metric_title(name): found for name, found in run.metrics.items()}
         lead, mark = next(iter(run.metrics)), ", uncorrected" if corrected else ""
-        column |= {f"{TITLES[lead]}, uncorrected": record["uncorrected"][lead]} if corrected else {}
+        column |= {f"{metric_title(lead)}, uncorrected": record["uncorrected"][lead]} if corrected else {}
         column |= {
-            f"{TITLES[lead]} by {level}{mark}": found[lead]
+            f"{metric_title(lead)} by {level}{mark}": found[lead]
             for level, found in record["levels"].items()
             if level != "recording"
         }
@@ -126,9 +136,9 @@ def score_table(runs: list[Run]) -> ScoreTable:
     )
 
 
-def best_trials(search: Tree, most: int = 8) -> list[Tree]:
+def best_trials(search: SearchRecord, most: int = 8) -> list[Tree]:
     """Complete trials by score, then stopped ones by their estimate, with their cells as text."""
-    sign = 1 if search["metric"] in LOWER_IS_BETTER else -1
+    sign = -1 if search["greater_is_better"] else 1
     ranked = sorted(
         (trial for trial in search["trials"] if trial["state"] != "failed"),
         key=lambda trial: (

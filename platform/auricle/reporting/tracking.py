@@ -3,13 +3,11 @@
 import logging
 import os
 import re
-import shutil
 import tempfile
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
-from importlib.metadata import version
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +15,16 @@ import numpy as np
 from filelock import FileLock
 
 from auricle import console
-from auricle.cluster.storage import Workspace, cache_folder, write_atomically
 from auricle.evaluation.runs import Run
-from auricle.settings import Tree, fingerprint, flatten
+from auricle.reporting import database
+from auricle.settings import Tree, flatten
+from auricle.storage.files import cache_folder, write_atomically
+from auricle.storage.keys import fingerprint
+from auricle.storage.workspace import Workspace
 
 EXPERIMENT = "auricle"
 RUN_TAG, TRIAL_TAG, CONTENT_TAG = "auricle.run", "auricle.trial", "auricle.content"
+SWEEP_TAG, UNFINISHED_TAG, PARENT_TAG = "auricle.sweep", "auricle.unfinished", "mlflow.parentRunId"
 MAX_CURVE_POINTS = 200
 
 Points = list[tuple[str, float | None, int]]  # key, value, step
@@ -34,8 +36,8 @@ def _key(text: str) -> str:
     return plain if plain == text else f"{plain}-{fingerprint(text)[:6]}"
 
 
-def _trial_key(sweep: str, trial: Tree) -> str:
-    return fingerprint(sweep, trial["outer_fold"], trial["number"], trial["parameters"])
+def _trial_key(trial: Tree) -> str:
+    return fingerprint(trial["outer_fold"], trial["number"], trial["parameters"])
 
 
 def _curve_points(curves: dict[str, list[float]]) -> Points:
@@ -54,84 +56,195 @@ def _estimate_points(metrics: Tree, prefix: str = "") -> Points:
     ]
 
 
+def _trial_points(metric: str, trial: Tree) -> Points:
+    seeds, step = trial["seed_scores"], trial["fits"]  # a finalist is written again, with more fits
+    return [
+        (f"search_{metric}", trial["score"], step),
+        (f"search_{metric}_estimate", trial["estimate"], step),
+        (f"search_{metric}_seed_mean", float(np.mean(seeds)) if seeds else None, step),
+        (f"search_{metric}_seed_std", float(np.std(seeds, ddof=1)) if len(seeds) > 1 else None, step),
+        ("fits", step, step),
+    ]
+
+
+def _run_points(run: Run) -> Points:
+    record = run.record
+    points = _estimate_points(record["metrics"]) + _estimate_points(record.get("uncorrected", {}), "uncorrected_")
+    for level in set(record["levels"]) - {"recording"}:
+        points += [(f"{level}/{name}", found["mean"], 0) for name, found in record["levels"][level].items()]
+    for name, recalls in record["by_class"]["recording"].items():
+        points += [(f"{kind}/{_key(name)}", value["mean"], 0) for kind, value in recalls.items()]
+    return points + _curve_points(record["curves"])
+
+
+@dataclass(frozen=True)
+class UnfinishedSweep:
+    """A sweep has no name until its results are in. Until then, MLflow knows it by its search and its budget."""
+
+    name: str
+    key: str
+    metric: str
+
+
 class Tracker:
     def __init__(self, workspace: Workspace, uri: str | None) -> None:
         """With no `uri`, MLFLOW_TRACKING_URI applies; with an empty one, the workspace's own database."""
-        self.workspace = workspace
-        # SQLite needs a real file system.
+        # SQLite needs a real file system that it can write to.
+        beside_runs = not workspace.remote and workspace.is_writable()
         self.folder = (
-            cache_folder() / "mlflow" / fingerprint(workspace.root)
-            if workspace.remote
-            else Path(workspace.root, "mlflow")
+            Path(workspace.root, "mlflow") if beside_runs else cache_folder() / "mlflow" / fingerprint(workspace.root)
         )
         self.server = os.environ.get("MLFLOW_TRACKING_URI", "") if uri is None else uri
-        self.database = self.folder / "mlflow.db"
-        self.uri = self.server or f"sqlite:///{self.database}"
+        self.database, self.receipts = self.folder / "mlflow.db", self.folder / "written"
+        self.uri = self.server or database.sqlite_uri(self.database)
         self.broken = False
-        self._open_parent: str | None = None
+        self._client: Any = None
+        self._experiment = ""
+        self._unfinished: str | None = None  # the id of the sweep that this command is adding trials to
 
-    def create_database(self) -> None:
-        """MLflow takes seconds to create one, and leaves it unopenable if stopped. So copy a finished one."""
-        if self.database.exists():
+    def add_trial(self, sweep: UnfinishedSweep, trial: Tree) -> None:
+        def write() -> None:
+            if self._unfinished is None:
+                found = self._find({UNFINISHED_TAG: sweep.key})
+                parent = found[0] if found else self._create(f"{sweep.name} (unfinished)", {UNFINISHED_TAG: sweep.key})
+                self._unfinished = parent.info.run_id
+            (child,) = self._find({PARENT_TAG: str(self._unfinished), TRIAL_TAG: _trial_key(trial)})[:1] or [None]
+            if child is None or SWEEP_TAG not in child.data.tags:  # an equal command may have finished the sweep
+                self._write_trial(str(self._unfinished), child, sweep.metric, trial)
+
+        self._attempt(write)
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """A sweep that stops early must not look as if it were still running."""
+
+        def close(status: str) -> None:
+            if UNFINISHED_TAG in self._client.get_run(self._unfinished).data.tags:
+                self._client.set_terminated(self._unfinished, status)
+
+        try:
+            yield
+        except BaseException as error:
+            if self._unfinished is not None:
+                self._attempt(partial(close, "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"))
+            raise
+
+    def publish(self, run: Run, figures: dict[str, bytes] | None = None, sweep: UnfinishedSweep | None = None) -> None:
+        """What the workspace's own database already has costs not even MLflow's import."""
+        receipt = self.receipts / fingerprint([run.name, run.record["created"], None])
+        if not (self.server or figures or self._unfinished) and receipt.exists() and database.is_sound(self.database):
             return
-        from mlflow import MlflowClient
 
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
-        empty = cache_folder() / f"mlflow-{version('mlflow')}.db"
-        if not empty.exists():
-            with tempfile.TemporaryDirectory() as scratch:
-                MlflowClient(f"sqlite:///{scratch}/empty.db").search_experiments()
-                write_atomically(empty, Path(scratch, "empty.db").read_bytes())
-        shutil.rmtree(self.folder / "written", ignore_errors=True)
-        write_atomically(self.database, empty.read_bytes())
+        def write() -> None:
+            parent = self._parent(run, sweep)
+            if parent.info.status != "FINISHED" or parent.data.tags.get(CONTENT_TAG) != run.record["content"]:
+                self._write_run(parent, run)
+            if figures:
+                self._write_figures(parent, figures)
+            if not self.server:
+                write_atomically(receipt, b"")
 
-    @cached_property
-    def client(self) -> Any:
-        for name, value in {"MAX_RETRIES": "1", "BACKOFF_FACTOR": "0", "TIMEOUT": "20"}.items():
-            os.environ.setdefault(f"MLFLOW_HTTP_REQUEST_{name}", value)
-        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-        from mlflow import MlflowClient
+        self._attempt(write)
 
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
-        if not self.server:
-            self.create_database()
-        return MlflowClient(self.uri)
+    def prepare(self) -> None:
+        """Make sure that there is a database to serve."""
+        self._attempt(lambda: None)
 
-    @cached_property
-    def experiment(self) -> str:
-        if (found := self.client.get_experiment_by_name(EXPERIMENT)) is None:
-            artifacts = None if self.uri.startswith("http") else (self.folder / "artifacts").as_uri()
-            return self.client.create_experiment(EXPERIMENT, artifacts)
-        if found.lifecycle_stage == "deleted":
-            self.client.restore_experiment(found.experiment_id)
-        return found.experiment_id
-
-    def _once(self, write: Callable[[], None], *identity: object) -> None:
-        """Write under a lock. What the workspace's own database already has costs not even MLflow's import."""
-        receipt = self.folder / "written" / fingerprint(identity)
-        if self.broken or (not self.server and self.database.exists() and receipt.exists()):
+    def _attempt(self, write: Callable[[], None]) -> None:
+        """Write under a lock. A failure is said once, and loses nothing."""
+        if self.broken:
             return
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with FileLock(self.folder / "lock"):
+                self._connect()
                 write()
-            if not self.server:
-                write_atomically(receipt, b"")
         except Exception as error:
             self.broken = True
+            if not self.server and self.database.exists() and not database.is_sound(self.database, thorough=True):
+                with suppress(OSError):
+                    database.renew(self.database, self.receipts)
             cause = " ".join(str(error).split())[:200]
             console.say(
                 f"MLflow could not be written to ({cause}). Results are stored; the same command adds them later."
             )
 
-    def _find(self, **tags: str) -> list[Any]:
-        # Run names and trial keys hold only word characters, dots and dashes, so they are safe to quote.
-        query = " and ".join(f"tags.`auricle.{name}` = '{value}'" for name, value in tags.items())
-        return list(self.client.search_runs([self.experiment], query, max_results=50_000))
+    def _connect(self) -> None:
+        if self._client is not None:
+            return
+        for name, value in {"MAX_RETRIES": "1", "BACKOFF_FACTOR": "0", "TIMEOUT": "20"}.items():
+            os.environ.setdefault(f"MLFLOW_HTTP_REQUEST_{name}", value)
+        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+        # With pooled connections, a process would go on writing to a database that has been replaced.
+        os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
+        from mlflow import MlflowClient
 
-    def _parent(self, name: str) -> Any:
-        found = self._find(run=name)
-        return found[0] if found else self.client.create_run(self.experiment, tags={RUN_TAG: name}, run_name=name)
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        if not self.server and not database.is_sound(self.database):
+            database.renew(self.database, self.receipts)
+        self._client = MlflowClient(self.uri)
+        if (found := self._client.get_experiment_by_name(EXPERIMENT)) is None:
+            artifacts = None if self.uri.startswith("http") else (self.folder / "artifacts").as_uri()
+            self._experiment = self._client.create_experiment(EXPERIMENT, artifacts)
+            return
+        if found.lifecycle_stage == "deleted":
+            self._client.restore_experiment(found.experiment_id)
+        self._experiment = found.experiment_id
+
+    def _find(self, tags: dict[str, str]) -> list[Any]:
+        # Run names and keys hold only word characters, dots and dashes, so they are safe to quote.
+        query = " and ".join(f"tags.`{name}` = '{value}'" for name, value in tags.items())
+        return list(self._client.search_runs([self._experiment], query, max_results=50_000))
+
+    def _create(self, name: str, tags: dict[str, str]) -> Any:
+        return self._client.create_run(self._experiment, tags=tags, run_name=name)
+
+    def _parent(self, run: Run, sweep: UnfinishedSweep | None) -> Any:
+        """The run's entry. A sweep takes over the one that its trials were added to."""
+        named, unfinished = self._find({RUN_TAG: run.name}), self._find({UNFINISHED_TAG: sweep.key}) if sweep else []
+        if named:
+            for repeat in unfinished:  # its fits were trained again, and gave the very same run
+                for entry in (*self._find({PARENT_TAG: repeat.info.run_id}), repeat):
+                    self._client.delete_run(entry.info.run_id)
+            return named[0]
+        if not unfinished:
+            return self._create(run.name, {RUN_TAG: run.name})
+        run_id = unfinished[0].info.run_id
+        self._client.update_run(run_id, name=run.name)
+        self._client.delete_tag(run_id, UNFINISHED_TAG)
+        self._client.set_tag(run_id, RUN_TAG, run.name)
+        return self._client.get_run(run_id)
+
+    def _write_run(self, parent: Any, run: Run) -> None:
+        record, search, parent_id = run.record, run.record.get("search"), parent.info.run_id
+        settings = flatten(record["experiment"] | {"data": record["experiment"]["data"] | {"hierarchy": None}})
+        tags = {CONTENT_TAG: record["content"], "kind": record["kind"], "notes": " ".join(record["notes"]) or None}
+        if search:
+            children = {child.data.tags.get(TRIAL_TAG): child for child in self._find({PARENT_TAG: parent_id})}
+            for trial in search["trials"]:
+                child_id = self._write_trial(parent_id, children.get(_trial_key(trial)), search["metric"], trial)
+                self._client.set_tag(child_id, SWEEP_TAG, run.name)
+            settings = {key: value for key, value in settings.items() if key not in search["space"]}
+            tags |= {f"best.{key}": value for key, value in search["parameters"].items()}
+        parameters = {key: value for key, value in settings.items() if value is not None}
+        self._log(parent, parameters, _run_points(run), tags, "FINISHED", record["created"])
+
+    def _write_trial(self, parent_id: str, child: Any, metric: str, trial: Tree) -> str:
+        if child is None:
+            name = f"trial {trial['number']}" + (f" in fold {trial['outer_fold']}" if trial["outer_fold"] else "")
+            child = self._create(name, {TRIAL_TAG: _trial_key(trial), PARENT_TAG: parent_id})
+        is_new = child.info.status == "RUNNING"
+        if is_new or child.data.tags.get(CONTENT_TAG) != fingerprint(trial):
+            points = _trial_points(metric, trial) + (_curve_points(trial["curves"]) if is_new else [])
+            tags = {"state": trial["state"], "error": trial["error"], CONTENT_TAG: fingerprint(trial)}
+            self._log(child, trial["parameters"], points, tags, "FAILED" if trial["state"] == "failed" else "FINISHED")
+        return child.info.run_id
+
+    def _write_figures(self, parent: Any, figures: dict[str, bytes]) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, content in figures.items():
+                Path(scratch, name).write_bytes(content)
+            self._client.log_artifacts(parent.info.run_id, scratch, "figures")
 
     def _log(
         self, run: Any, parameters: Tree, points: Points, tags: Tree, status: str, created: float | None = None
@@ -140,86 +253,10 @@ class Tracker:
 
         # A fixed timestamp makes MLflow drop points that an interrupted attempt had already written.
         stamp = int(created * 1000) if created else run.info.start_time
-        self.client.log_batch(
+        self._client.log_batch(
             run.info.run_id,
             [Metric(key, value, stamp, step) for key, value, step in points if value is not None],
             [Param(key, str(value)[:6000]) for key, value in parameters.items() if key not in run.data.params],
             [RunTag(key, str(value)[:5000]) for key, value in tags.items() if value is not None],
         )
-        self.client.set_terminated(run.info.run_id, status)
-
-    def trial(self, sweep: str, metric: str, trial: Tree) -> None:
-        key, content = _trial_key(sweep, trial), fingerprint(trial)
-
-        def write() -> None:
-            if self._open_parent is None:
-                self._open_parent = self._parent(sweep).info.run_id
-            name = f"trial {trial['number']}" + (f" in fold {trial['outer_fold']}" if trial["outer_fold"] else "")
-            tags = {TRIAL_TAG: key, "auricle.sweep": sweep, "mlflow.parentRunId": self._open_parent}
-            (child, *_) = self._find(trial=key) or [self.client.create_run(self.experiment, tags=tags, run_name=name)]
-            if child.data.tags.get(CONTENT_TAG) == content and child.info.status != "RUNNING":
-                return
-            seeds, step = trial["seed_scores"], trial["fits"]  # a finalist is written again, with more fits
-            points: Points = [
-                (f"search_{metric}", trial["score"], step),
-                (f"search_{metric}_estimate", trial["estimate"], step),
-                (f"search_{metric}_seed_mean", float(np.mean(seeds)) if seeds else None, step),
-                (f"search_{metric}_seed_std", float(np.std(seeds, ddof=1)) if len(seeds) > 1 else None, step),
-                ("fits", step, step),
-                *(_curve_points(trial["curves"]) if child.info.status == "RUNNING" else ()),
-            ]
-            labels = {"state": trial["state"], "error": trial["error"], CONTENT_TAG: content}
-            self._log(
-                child, trial["parameters"], points, labels, "FAILED" if trial["state"] == "failed" else "FINISHED"
-            )
-
-        self._once(write, key, content)
-
-    @contextmanager
-    def following(self) -> Iterator[None]:
-        """A sweep that stops early must not look as if it were still running."""
-        try:
-            yield
-        except BaseException as error:
-            if (parent := self._open_parent) is not None:
-                status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
-                self._once(lambda: self.client.set_terminated(parent, status), time.time())
-            raise
-
-    def publish(self, run: Run, figures: dict[str, bytes] | None = None) -> None:
-        search = run.record.get("search", {})
-        for trial in search.get("trials", ()):
-            self.trial(run.name, search["metric"], trial)
-        self._once(lambda: self._write(run, figures or {}), run.name, run.record["created"], figures and time.time())
-
-    def _write(self, run: Run, figures: dict[str, bytes]) -> None:
-        record, parent = run.record, self._parent(run.name)
-        search = record.get("search", {})
-        if search:  # trials that an interrupted or longer search left behind
-            current = {_trial_key(run.name, trial) for trial in search["trials"]}
-            for child in self._find(sweep=run.name):
-                if child.data.tags[TRIAL_TAG] not in current:
-                    self.client.delete_run(child.info.run_id)
-        if parent.info.status != "FINISHED" or parent.data.tags.get(CONTENT_TAG) != record["content"]:
-            points = _estimate_points(record["metrics"]) + _estimate_points(
-                record.get("uncorrected", {}), "uncorrected_"
-            )
-            for level in set(record["levels"]) - {"recording"}:
-                points += [(f"{level}/{name}", found["mean"], 0) for name, found in record["levels"][level].items()]
-            for name, found in record["by_class"]["recording"].items():
-                points += [(f"{kind}/{_key(name)}", value["mean"], 0) for kind, value in found.items()]
-            # An extended search may find another winner, and a parameter can't change, so those are tags.
-            settings = flatten(record["experiment"] | {"data": record["experiment"]["data"] | {"hierarchy": None}})
-            fixed = {
-                key: value
-                for key, value in settings.items()
-                if value is not None and key not in search.get("space", ())
-            }
-            tags = {f"best.{key}": value for key, value in search.get("parameters", {}).items()}
-            tags |= {CONTENT_TAG: record["content"], "kind": record["kind"], "notes": " ".join(record["notes"]) or None}
-            self._log(parent, fixed, points + _curve_points(record["curves"]), tags, "FINISHED", record["created"])
-        if figures:
-            with tempfile.TemporaryDirectory() as scratch:
-                for name, content in figures.items():
-                    Path(scratch, name).write_bytes(content)
-                self.client.log_artifacts(parent.info.run_id, scratch, "figures")
+        self._client.set_terminated(run.info.run_id, status)

@@ -10,15 +10,14 @@ from pydantic import Field, create_model, model_validator
 
 from auricle.errors import UserError, choose_from
 from auricle.experiment.config import Experiment
-from auricle.models.baselines.classical import Classical
 from auricle.settings import Settings, Tree, read_yaml
 
 Value = bool | int | float | str | None
 
 
 class Range(Settings):
-    low: float | None = None
-    high: float | None = None
+    low: int | float | None = None
+    high: int | float | None = None
     log: bool = False
     step: float | None = Field(None, gt=0)
     choices: list[Value] | None = Field(None, min_length=1)
@@ -73,12 +72,12 @@ class Space:
 
 
 def default_space(experiment: Experiment) -> Path:
-    if isinstance(experiment.model, Classical):
+    if experiment.model.space is None:
         raise UserError(f"The model {experiment.model.name} has no search space of its own. Give one with --space.")
     here = Path(__file__).parent
     # A job's own search_spaces/ comes first, then the wheel's copy or a checkout's.
     folders = [Path("search_spaces"), here / "spaces", here.parents[2] / "search_spaces"]
-    files = (folder / f"{name}.yaml" for name in (experiment.model.name, "training") for folder in folders)
+    files = (folder / f"{name}.yaml" for name in (experiment.model.name, experiment.model.space) for folder in folders)
     return next(file for file in files if file.is_file())
 
 
@@ -87,14 +86,16 @@ def _entries(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
         if not prefix and key in ("model", "training") and isinstance(value, dict):
             yield from _entries(value, f"{key}.")
         else:
-            yield f"{prefix}{key}", {"choices": value} if isinstance(value, list) else value
+            yield f"{prefix}{key}", {"choices": value} if isinstance(value, list | tuple) else value
 
 
-def load_space(path: Path, experiment: Experiment) -> Space:
+def load_space(experiment: Experiment) -> Space:
+    given = experiment.search.space or default_space(experiment)
+    tree, source = (given, "") if isinstance(given, dict) else (read_yaml(Path(given)), f" {given}")
     sections = {"model": experiment.model, "training": experiment.training}
     known = {f"{name}.{field}": (section, field) for name, section in sections.items() for field in section.dump()}
     space = Space({}, {}, {}, {})
-    for key, entry in _entries(read_yaml(path)):
+    for key, entry in _entries(tree):
         try:
             if key not in known:
                 raise UserError(f"{key!r} is not a setting that can be searched. {choose_from(key, known)}")
@@ -105,12 +106,17 @@ def load_space(path: Path, experiment: Experiment) -> Space:
             if found.choices is None and not all(type(value) in (int, float) for value in values):
                 raise UserError(f"{key} is not a number. Give it `choices`.")
         except UserError as error:
-            raise UserError(f"In the search space {path}: {error}") from None
-        space.ranges[key], space.distributions[key] = found, found.distribution(whole=type(values[0]) is int)
+            raise UserError(f"In the search space{source}: {error}") from None
+        space.ranges[key], space.distributions[key] = (
+            found,
+            found.distribution(whole=all(type(value) is int for value in values)),
+        )
         if found.holds(first := found.first if "first" in found.model_fields_set else getattr(section, field)):
             space.first[key] = first
         if found.holds(getattr(section, field)):
             space.own[key] = getattr(section, field)
+    if space.ranges.keys() & {"model.targets", "model.modalities", "model.use"}:
+        raise UserError("A search can't vary a model's inputs or targets. List them as variants of an experiment file.")
     return space
 
 

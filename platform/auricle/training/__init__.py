@@ -1,1 +1,1 @@
-"""The one training loop, its losses and data, and Ray Train."""
+"""The types of a fit, the one training loop, stacking and classical fits. Nothing here needs Ray."""

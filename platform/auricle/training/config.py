@@ -1,15 +1,11 @@
-"""How a network is trained, and everything that a fit is given."""
+"""How a network is trained."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from auricle.corpus.task import Task
-from auricle.features.view import View
-from auricle.models import ModelConfig
 from auricle.settings import Settings
 
 BATCH_MULTIPLE = 4
@@ -57,56 +53,3 @@ class TrainingConfig(Settings):
             return (np.maximum(len(labels) - counts, 1) / np.maximum(counts, 1)) ** power
         weights = np.maximum(counts, 1) ** -power
         return weights * len(labels) / max(weights @ counts, 1e-12)
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What is trained, on which inputs, for which targets."""
-
-    model: ModelConfig
-    training: TrainingConfig
-    views: dict[str, View]
-    widths: dict[str, int]  # of the stored features
-    task: Task
-
-    @property
-    def stackable(self) -> bool:
-        return self.model.stackable and not any(view.encoder.finetune for view in self.views.values())
-
-    @property
-    def small(self) -> bool:
-        """Whether a chunk is just a few vectors."""
-        return all(view.form == "statistics" for view in self.views.values())
-
-
-@dataclass(frozen=True)
-class Fit:
-    """One training. The rows number chunks."""
-
-    key: str
-    fold: str
-    seed: int
-    train: np.ndarray
-    validation: np.ndarray
-    test: np.ndarray
-
-
-@dataclass
-class Outcome:
-    """What a fit leaves behind: predictions for its test chunks, or why there are none."""
-
-    key: str
-    fold: str
-    seed: int
-    scores: np.ndarray  # [2, test chunks, outputs], at the first and at the last best validation epoch
-    curves: np.ndarray  # [3, epochs]: training loss, validation loss, validation accuracy
-    details: dict[str, np.ndarray]
-    parameters: int = 0
-    seconds: float = 0.0
-    error: str | None = None
-
-    @classmethod
-    def failed(cls, fit: Fit, error: str) -> "Outcome":
-        return cls(
-            fit.key, fit.fold, fit.seed, np.zeros((2, 0, 0), np.float32), np.zeros((3, 0), np.float32), {}, error=error
-        )

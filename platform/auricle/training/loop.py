@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, distributed
 
-from auricle import precision
+from auricle import hardware
+from auricle.models.collectives import summed, workers
 from auricle.models.nodes import Inputs
-from auricle.models.together import summed, workers
-from auricle.training.config import Fit, Outcome, Recipe
-from auricle.training.feed import Feed, shared_tensor
+from auricle.storage.provenance import provenance
+from auricle.training.batches import Batches, shared_tensor
 from auricle.training.losses import sample_losses, to_scores
+from auricle.training.scalers import fit_scalers
 from auricle.training.selection import Selection
+from auricle.training.spec import Fit, FitResult, FitSpec
 from auricle.training.stack import Adam, Stack
-from auricle.training.statistics import fit_scalers
 
 EVALUATION_BATCHES = 2  # without gradients, this many training batches fit at once
 
@@ -25,34 +26,34 @@ EVALUATION_BATCHES = 2  # without gradients, this many training batches fit at o
 class Trainer:
     """Fits in one stack must have the same `training.batches`."""
 
-    def __init__(self, recipe: Recipe, feed: Feed, targets: np.ndarray, fits: list[Fit]) -> None:
+    def __init__(self, spec: FitSpec, source: Batches, targets: np.ndarray, fits: list[Fit]) -> None:
         self.started = time.perf_counter()
-        self.recipe, self.config, self.feed, self.fits = recipe, recipe.training, feed, fits
+        self.spec, self.config, self.source, self.fits = spec, spec.training, source, fits
         self.rank = distributed.get_rank() if workers() > 1 else 0
         self.steps, self.batch = self.config.batches(len(fits[0].train))
-        self.targets = shared_tensor(targets, feed.device)
-        self.stack = Stack(recipe, [fit.seed for fit in fits], feed.device)
+        self.targets = shared_tensor(targets, source.device)
+        self.stack = Stack(spec, [fit.seed for fit in fits], source.device)
         self.adam = Adam(self.stack.tensors, self.config.weight_decay, self.config.encoder_rate)
-        fit_scalers(self.stack.state, recipe, feed, targets, fits)
-        labels = targets[:, recipe.task.class_columns]
-        weights = [self.config.class_weights(labels[fit.train], recipe.task.multilabel) for fit in fits]
-        self.class_weights = torch.tensor(np.stack(weights), dtype=torch.float32, device=feed.device)
+        fit_scalers(self.stack.state, spec, source, targets, fits)
+        labels = targets[:, spec.task.class_columns]
+        weights = [self.config.class_weights(labels[fit.train], spec.task.multilabel) for fit in fits]
+        self.class_weights = torch.tensor(np.stack(weights), dtype=torch.float32, device=source.device)
         self.validation, real = _padded([fit.validation for fit in fits])
-        self.validation_shares = torch.from_numpy(_shares(real, labels[self.validation], recipe)).to(feed.device)
+        self.validation_shares = torch.from_numpy(_shares(real, labels[self.validation], spec)).to(source.device)
         self.selection = Selection(self.stack, self.config)
 
     def _targets(self, rows: np.ndarray) -> Tensor:
-        targets = self.targets[torch.from_numpy(rows).to(self.feed.device, non_blocking=True)]
-        if self.recipe.task.rating:
+        targets = self.targets[torch.from_numpy(rows).to(self.source.device, non_blocking=True)]
+        if self.spec.task.rating:
             scale = self.stack.state["rating_scale"]
             targets[..., -1] = (targets[..., -1] - scale[:, :1]) / scale[:, 1:]
         return targets
 
     def step(self, inputs: Inputs, rows: np.ndarray, rate: float) -> Tensor:
         """Train on one batch and return each fit's loss. Nothing here waits for the device."""
-        with precision.autocast(self.config.precision, self.feed.device):
+        with hardware.autocast(self.config.precision, self.source.device):
             outputs = self.stack(inputs)
-        losses = sample_losses(outputs, self._targets(rows), self.class_weights, self.recipe).mean(1)
+        losses = sample_losses(outputs, self._targets(rows), self.class_weights, self.spec).mean(1)
         self.adam.step(losses.sum(), rate)
         return losses.detach()
 
@@ -61,23 +62,24 @@ class Trainer:
         # Seeded afresh each epoch, so that neither a restart nor a neighbour changes the draws.
         seeds = [[fit.seed, zlib.crc32(fit.fold.encode()), epoch] for fit in self.fits]
         torch.manual_seed(zlib.crc32(repr([seeds[0], self.rank]).encode()))
-        orders = [self.feed.shuffle(fit.train, np.random.default_rng(seed)) for fit, seed in zip(self.fits, seeds)]
+        orders = [self.source.shuffle(fit.train, np.random.default_rng(seed)) for fit, seed in zip(self.fits, seeds)]
         plan = np.stack([np.resize(order, (self.steps, self.batch)) for order in orders], 1)  # [step, fit, sample]
         batches = list(plan.take(range(self.rank * share, (self.rank + 1) * share), 2, mode="wrap"))
         self.stack.network.train()
-        total = torch.zeros(len(self.fits), device=self.feed.device)
-        for step, (rows, inputs) in enumerate(zip(batches, self.feed.batches(batches)), epoch * self.steps):
+        total = torch.zeros(len(self.fits), device=self.source.device)
+        for step, (rows, inputs) in enumerate(zip(batches, self.source.batches(batches)), epoch * self.steps):
             total += self.step(inputs, rows, self.config.rate(step, self.steps))
         measures = torch.stack([summed(total) / (workers() * self.steps), *self._validate()])
-        self.selection.record(measures.cpu().numpy(), by_accuracy=self.recipe.task.single_label)
+        self.selection.record(measures.cpu().numpy(), by_accuracy=self.spec.task.single_label)
 
     def _validate(self) -> tuple[Tensor, Tensor]:
         outputs, targets = self._outputs(self.validation, self.config.precision), self._targets(self.validation)
         # The shares balance the classes already.
-        weights = self.class_weights if self.recipe.task.multilabel else torch.ones_like(self.class_weights)
-        loss = (sample_losses(outputs, targets, weights, self.recipe) * self.validation_shares).sum(1)
-        logits, labels = (values[..., self.recipe.task.class_columns] for values in (outputs, targets))
-        if self.recipe.task.single_label:
+        weights = self.class_weights if self.spec.task.multilabel else torch.ones_like(self.class_weights)
+        counts = [len(fit.validation) for fit in self.fits]
+        loss = (sample_losses(outputs, targets, weights, self.spec, counts) * self.validation_shares).sum(1)
+        logits, labels = (values[..., self.spec.task.class_columns] for values in (outputs, targets))
+        if self.spec.task.single_label:
             right = (logits.argmax(-1) == labels.argmax(-1)).float()
         else:
             right = ((logits > 0) == (labels > 0)).float().mean(-1)
@@ -88,40 +90,46 @@ class Trainer:
         size = min(EVALUATION_BATCHES * self.config.batch_size, -(-rows.shape[1] // workers()))
         parts = [slice(at, at + size) for at in range(0, rows.shape[1], size)][self.rank :: workers()]
         self.stack.network.eval()
-        for part, inputs in zip(parts, self.feed.batches([rows[:, part] for part in parts]) if parts else ()):
-            with torch.no_grad(), precision.autocast(mode, self.feed.device):
+        for part, inputs in zip(parts, self.source.batches([rows[:, part] for part in parts]) if parts else ()):
+            with torch.no_grad(), hardware.autocast(mode, self.source.device):
                 result = self.stack(inputs, explain)
             yield part, result
 
     def _outputs(self, rows: np.ndarray, mode: str) -> Tensor:
-        outputs = torch.zeros(*rows.shape, self.recipe.task.outputs, device=self.feed.device)
+        outputs = torch.zeros(*rows.shape, self.spec.task.outputs, device=self.source.device)
         for part, result in self._infer(rows, mode):
             outputs[:, part] = result
         return summed(outputs)
 
-    def finish(self) -> list[Outcome]:
+    def finish(self) -> list[FitResult]:
         """Score the test rows in float32 at both checkpoints, and leave the chosen one in the stack."""
         rows, real = _padded([fit.test for fit in self.fits])
         scores = {}
         for checkpoint in ("first", "last"):
             self.stack.restore(self.selection.states[checkpoint])
             outputs = self._outputs(rows, "float32")
-            scores[checkpoint] = to_scores(outputs, self.recipe, self.stack.state["rating_scale"]).cpu().numpy()
+            scores[checkpoint] = to_scores(outputs, self.spec, self.stack.state["rating_scale"]).cpu().numpy()
         details = self._details(rows, real) if hasattr(self.stack.network.model, "explain") else {}
         if self.config.checkpoint == "first":
             self.stack.restore(self.selection.states["first"])
         parameters = sum(weight.numel() for weight in self.adam.weights.values()) // len(self.fits)
         seconds = (time.perf_counter() - self.started) / len(self.fits)
-        outcomes = []
+        device = self.source.device
+        made = provenance(
+            self.spec.code, hardware.device_name(device), hardware.resolved(self.config.precision, device)
+        )
+        results = []
         for at, fit in enumerate(self.fits):
             own = np.stack([scores["first"][at], scores["last"][at]])[:, : len(fit.test)]
             if self.selection.diverged[at] or not np.isfinite(own).all():
-                outcomes.append(Outcome.failed(fit, "training diverged; lower training.learning_rate"))
+                results.append(FitResult.failed(fit, "training diverged; lower training.learning_rate", made))
             else:
                 explained = {name: values[at] for name, values in details.items()}
                 curves = self.selection.curves(at)
-                outcomes.append(Outcome(fit.key, fit.fold, fit.seed, own, curves, explained, parameters, seconds))
-        return outcomes
+                results.append(
+                    FitResult(fit.key, fit.fold, fit.seed, own, curves, explained, parameters, seconds, made)
+                )
+        return results
 
     def _details(self, rows: np.ndarray, real: np.ndarray) -> dict[str, np.ndarray]:
         """What the model explains of itself, averaged over the test rows that this worker sees."""
@@ -133,7 +141,7 @@ class Trainer:
                 totals[name] = totals.get(name, 0) + (values.flatten(2).cpu().numpy() * real[:, part, None]).sum(1)
         return {name: total / seen.clip(min=1) for name, total in totals.items()}
 
-    def run(self) -> list[Outcome]:
+    def run(self) -> list[FitResult]:
         while not self.selection.done:
             self.run_epoch()
         return self.finish()
@@ -146,7 +154,7 @@ class Trainer:
 
     def resume(self, saved: dict[str, Tensor]) -> None:
         for measures in saved["history"].numpy():
-            self.selection.record(measures, by_accuracy=self.recipe.task.single_label)
+            self.selection.record(measures, by_accuracy=self.spec.task.single_label)
         for name, tensor in self.checkpoint().items():
             tensor.copy_(saved[name])
 
@@ -157,10 +165,10 @@ def _padded(rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return np.stack([np.resize(own, longest) for own in rows]), np.arange(longest) < np.c_[list(map(len, rows))]
 
 
-def _shares(real: np.ndarray, labels: np.ndarray, recipe: Recipe) -> np.ndarray:
+def _shares(real: np.ndarray, labels: np.ndarray, spec: FitSpec) -> np.ndarray:
     """Each validation row's share of its fit's score. Classes count equally unless class weights are off."""
     shares = real.astype(np.float32)
-    if recipe.task.single_label and recipe.training.class_weight != "none":
+    if spec.task.single_label and spec.training.class_weight != "none":
         counts = (labels * shares[..., None]).sum(1, keepdims=True)
         shares /= (labels * counts).sum(-1)
     return shares / shares.sum(1, keepdims=True)

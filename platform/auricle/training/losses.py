@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, pad
 
-from auricle.training.config import Recipe
+from auricle.errors import UserError
+from auricle.training.spec import FitSpec
 
 
 def _focused(log_p: Tensor, gamma: float) -> Tensor:
@@ -23,10 +24,31 @@ def binary_focal(logits: Tensor, targets: Tensor, weights: Tensor | float, gamma
     return (weights * soft * present + (1 - soft) * absent).mean(-1)
 
 
-def sample_losses(outputs: Tensor, targets: Tensor, class_weights: Tensor, recipe: Recipe) -> Tensor:
-    """[fit, sample]. The rating is in standard units in both."""
-    task, training = recipe.task, recipe.training
-    events, coarse, rating = recipe.model.loss_weights()
+def _users_losses(outputs: Tensor, targets: Tensor, class_weights: Tensor, spec: FitSpec) -> Tensor:
+    """[sample], for one fit. A loss that is already a mean counts for each sample, and can't be weighted by class."""
+    assert spec.loss
+    loss = spec.loss.to(outputs.device) if isinstance(spec.loss, torch.nn.Module) else spec.loss
+    losses = loss(outputs, targets)
+    if not isinstance(losses, Tensor) or losses.shape not in ((), outputs.shape[:1], outputs.shape):
+        found = tuple(losses.shape) if isinstance(losses, Tensor) else type(losses).__name__
+        raise UserError(f"The loss returned {found}. It must return a tensor: one number, or one for each sample.")
+    if not losses.dim():
+        return losses.expand(len(outputs))
+    losses = losses.mean(1) if losses.dim() == 2 else losses
+    return losses * (targets[:, spec.task.class_columns] @ class_weights) if spec.task.single_label else losses
+
+
+def sample_losses(
+    outputs: Tensor, targets: Tensor, class_weights: Tensor, spec: FitSpec, counts: list[int] | None = None
+) -> Tensor:
+    """[fit, sample]. The rating is in standard units in both. Samples past a fit's count are padding."""
+    if spec.loss is not None:
+        samples = outputs.shape[1]
+        each = zip(outputs, targets, class_weights, counts or [samples] * len(outputs))
+        losses = [_users_losses(own[:count], wanted[:count], weights, spec) for own, wanted, weights, count in each]
+        return torch.stack([pad(own, (0, samples - len(own))) for own in losses])
+    task, training = spec.task, spec.training
+    events, coarse, rating = spec.model.loss_weights()
     parts = []
     if task.classes:
         loss, own = binary_focal if task.multilabel else focal, task.class_columns
@@ -40,9 +62,9 @@ def sample_losses(outputs: Tensor, targets: Tensor, class_weights: Tensor, recip
     return sum(parts[1:], parts[0])
 
 
-def to_scores(outputs: Tensor, recipe: Recipe, rating_scale: Tensor) -> Tensor:
+def to_scores(outputs: Tensor, spec: FitSpec, rating_scale: Tensor) -> Tensor:
     """Probabilities, and the rating in its own units. `rating_scale` is [..., 2]: mean and deviation."""
-    task, scores = recipe.task, torch.sigmoid(outputs)
+    task, scores = spec.task, torch.sigmoid(outputs)
     if task.single_label:
         scores[..., task.class_columns] = outputs[..., task.class_columns].softmax(-1)
     if task.rating:

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from auricle.features.pipeline import summarise, to_nodes
-from auricle.features.view import STATISTICS, View
+from auricle.features.spec import STATISTICS, FeatureSpec
 from auricle.models.nodes import Inputs, Nodes
-from auricle.training.config import Recipe
+from auricle.training.spec import FitSpec
 
 
 class Scaler(nn.Module):
@@ -25,14 +25,14 @@ class Scaler(nn.Module):
 class Tuned(nn.Module):
     """An encoder's trunk, applied to its stored front end."""
 
-    def __init__(self, view: View, pretrained: bool) -> None:
+    def __init__(self, features: FeatureSpec, pretrained: bool) -> None:
         super().__init__()
-        encoder = view.encoder if pretrained else view.encoder.model_copy(update={"weights": "random"})
+        encoder = features.encoder if pretrained else features.encoder.model_copy(update={"weights": "random"})
         staged = encoder.build().eval()
-        self.view, self.trunk = view, staged.get_submodule("trunk")
+        self.features, self.trunk = features, staged.get_submodule("trunk")
         with torch.no_grad():
             width = staged(torch.zeros(1, round(encoder.min_seconds * encoder.sample_rate))).shape[-1]
-        self.width = width * max(1, len(view.statistics))
+        self.width = width * max(1, len(features.statistics))
 
     def forward(self, nodes: Nodes) -> Nodes:
         # A training batch is padded by repetition and runs as one, for batch norm's sake.
@@ -48,24 +48,26 @@ class Tuned(nn.Module):
 
     def _encode(self, front: Tensor, times: Tensor) -> Nodes:
         frames, first, step = self.trunk(front).float(), 0.0, 0.0
-        if self.view.statistics:
-            frames = summarise(frames)[:, [STATISTICS.index(name) for name in self.view.statistics]].flatten(1)[:, None]
+        if self.features.statistics:
+            frames = summarise(frames)[:, [STATISTICS.index(name) for name in self.features.statistics]].flatten(1)[
+                :, None
+            ]
         else:
-            frames, first, step = to_nodes(frames, float(times[0, -1] + times[0, 0]), self.view)
+            frames, first, step = to_nodes(frames, float(times[0, -1] + times[0, 0]), self.features)
         position = torch.arange(frames.shape[1], device=frames.device).expand(frames.shape[:2])
         # The features drift as the trunk learns, so a fitted scaler would go stale.
         return Nodes(nn.functional.layer_norm(frames, frames.shape[-1:]), position >= 0, first + position * step)
 
 
 class Network(nn.Module):
-    def __init__(self, recipe: Recipe, pretrained: bool = True) -> None:
+    def __init__(self, spec: FitSpec, pretrained: bool = True) -> None:
         super().__init__()
         stages: dict[str, Tuned | Scaler] = {
-            name: Tuned(view, pretrained) if view.encoder.finetune else Scaler(recipe.widths[name])
-            for name, view in recipe.views.items()
+            name: Tuned(features, pretrained) if features.encoder.finetune else Scaler(spec.widths[name])
+            for name, features in spec.inputs.items()
         }
         self.inputs = nn.ModuleDict(stages)
-        self.model = recipe.model.build({name: stage.width for name, stage in stages.items()}, recipe.task)
+        self.model = spec.model.build({name: stage.width for name, stage in stages.items()}, spec.task)
         self.rating_scale = nn.Buffer(torch.tensor([0.0, 1.0]))
 
     def forward(self, inputs: Inputs, explain: bool = False) -> Tensor | dict[str, Tensor]:

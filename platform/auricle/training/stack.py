@@ -6,21 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.optim.adamw import adamw
 
+from auricle.models.collectives import share_batch_norm, summed, workers
 from auricle.models.nodes import Inputs, Nodes
-from auricle.models.together import share_batch_norm, summed, workers
-from auricle.training.config import Recipe
 from auricle.training.network import Network
+from auricle.training.spec import FitSpec
 
 State = dict[str, Tensor]
 
 
 class Stack:
-    def __init__(self, recipe: Recipe, seeds: list[int], device: torch.device) -> None:
+    def __init__(self, spec: FitSpec, seeds: list[int], device: torch.device) -> None:
         built = {}
         for seed in set(seeds):
             torch.manual_seed(seed)
-            built[seed] = Network(recipe).to(device)
+            built[seed] = Network(spec).to(device)
         self.network, self.size = built[seeds[0]], len(seeds)
         if workers() > 1:
             share_batch_norm(self.network)
@@ -62,14 +63,17 @@ class Stack:
 
 
 class Adam:
-    """torch's fused AdamW kernel, called directly: torch.optim would import the compiler, at seconds a worker."""
+    """AdamW through torch's function. Its optimiser class would import the compiler, at seconds a worker."""
 
     def __init__(self, tensors: State, weight_decay: float, encoder_rate: float) -> None:
         self.weights = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}
         self.weight_decay, self.encoder_rate = weight_decay, encoder_rate
         self.moments = {name: w.new_zeros(2, *_as_stored(w, w).shape) for name, w in self.weights.items()}
-        self.steps = next(iter(self.weights.values())).new_zeros(())
-        self._operands = {name: (_as_stored(w.detach(), w), *self.moments[name]) for name, w in self.weights.items()}
+        self.steps = next(iter(self.weights.values())).new_zeros(len(self.weights))
+        self._operands = {
+            name: (_as_stored(weight.detach(), weight), *self.moments[name], steps)
+            for (name, weight), steps in zip(self.weights.items(), self.steps)
+        }
 
     def step(self, loss: Tensor, rate: float) -> None:
         gradients = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
@@ -77,15 +81,15 @@ class Adam:
             mean = summed(torch.cat([gradient.flatten() for gradient in gradients])) / workers()
             sizes = [gradient.numel() for gradient in gradients]
             gradients = tuple(part.view(gradient.shape) for part, gradient in zip(mean.split(sizes), gradients))
-        self.steps += 1
         by_rate = defaultdict(list)
         for (name, weight), gradient in zip(self.weights.items(), gradients):
             own_rate = rate * self.encoder_rate if name.startswith("inputs.") else rate
             by_rate[own_rate].append((_as_stored(gradient, weight).contiguous(), *self._operands[name]))
         for own_rate, operands in by_rate.items():
-            slopes, weights, means, squares = zip(*operands)
-            torch._fused_adamw_(
-                *(weights, slopes, means, squares, [], [self.steps] * len(weights)),
+            slopes, weights, means, squares, steps = map(list, zip(*operands))
+            adamw(
+                *(weights, slopes, means, squares, [], steps),
+                fused=True,
                 lr=own_rate,
                 beta1=0.9,
                 beta2=0.999,

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from auricle.corpus.corpus import DataSettings
-from auricle.corpus.sheet import Sheet, read_sheet, simplify
+from auricle.corpus.readers.cells import simplify
+from auricle.corpus.sheet import Sheet, read_sheet
 from auricle.errors import UserError
 
 # The grouping of Hou et al. 2023.

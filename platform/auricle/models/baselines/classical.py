@@ -10,8 +10,14 @@ from auricle.models.memory.config import TwoEmbeddings
 
 
 class Classical(TwoEmbeddings):
+    learner = "estimator"
+    space = None
+
     def estimator(self, seed: int) -> Any:
         raise NotImplementedError
+
+    def fitted(self, known: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int) -> Any:
+        return self.estimator(seed).fit(known, labels, sample_weight=weights)
 
     def scores(
         self, known: np.ndarray, labels: np.ndarray, weights: np.ndarray, asked: np.ndarray, seed: int
@@ -19,9 +25,11 @@ class Classical(TwoEmbeddings):
         """For each row of `asked`, a share for each distinct value in `labels`."""
         from scipy.special import softmax
 
-        fitted = self.estimator(seed).fit(known, labels, sample_weight=weights)
+        fitted = self.fitted(known, labels, weights, seed)
         if hasattr(fitted, "predict_proba"):
             return fitted.predict_proba(asked)
+        if not hasattr(fitted, "decision_function"):
+            return fitted.predict(asked)[:, None] == np.unique(labels)
         margins = fitted.decision_function(asked)
         return softmax(margins if margins.ndim == 2 else np.stack([-margins, margins], 1), axis=1)
 

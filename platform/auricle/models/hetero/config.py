@@ -23,10 +23,8 @@ class AudioVisual(ModelConfig):
         return {name: need for name, need in both.items() if self.modalities in ("both", name)}
 
 
-@register
-class Hetero(AudioVisual):
-    name = "hetero"
-    defaults = merge(AudioVisual.defaults, {"training.learning_rate": 0.003})
+class LinkedNodes(AudioVisual):
+    """A model whose nodes are linked to those 1, 2, ... span dilations away on both sides."""
 
     audio_span: int = Field(2, ge=0, le=1000)
     audio_dilation: int = Field(1, ge=1, le=1000)
@@ -34,6 +32,17 @@ class Hetero(AudioVisual):
     video_dilation: int = Field(1, ge=1, le=1000)
     cross_span: int = Field(1, ge=0, le=1000)
     cross_dilation: int = Field(1, ge=1, le=1000)
+
+    def idle_settings(self, widths: dict[str, int], available: Task) -> set[str]:
+        absent = {"audio", "video", "cross"} - set(widths) if len(widths) == 1 else set()
+        return {f"{edges}_{setting}" for edges in absent for setting in ("span", "dilation")}
+
+
+@register
+class Hetero(LinkedNodes):
+    name = "hetero"
+    defaults = merge(AudioVisual.defaults, {"training.learning_rate": 0.003})
+
     width: int = Field(128, ge=1, le=8192)
     layers: int = Field(2, ge=1, le=32)
     fuse: Literal["all", "first", "last", "none"] | list[int] = "all"
@@ -57,9 +66,8 @@ class Hetero(AudioVisual):
         return named[self.fuse] if isinstance(self.fuse, str) else self.fuse
 
     def idle_settings(self, widths: dict[str, int], available: Task) -> set[str]:
-        absent = {"audio", "video", "cross"} - set(widths) if len(widths) == 1 else set()
-        idle = {f"{edges}_{setting}" for edges in absent for setting in ("span", "dilation")}
-        return idle | {"video_gain", "video_dropout"} if absent else idle
+        idle = super().idle_settings(widths, available)
+        return idle | {"video_gain", "video_dropout"} if idle else idle
 
     @property
     def stackable(self) -> bool:

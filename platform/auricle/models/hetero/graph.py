@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from auricle.errors import UserError
-from auricle.models.hetero.config import Hetero
+from auricle.models.hetero.config import LinkedNodes
 from auricle.models.nodes import Inputs, Nodes
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def cross_edges(audio: Nodes, video: Nodes, span: int, dilation: int) -> Tensor:
     return within_reach(offsets, span, dilation) & audio.mask[:, :, None] & video.mask[:, None]
 
 
-def edges(inputs: Inputs, config: Hetero) -> dict[str, Tensor]:
+def edges(inputs: Inputs, config: LinkedNodes) -> dict[str, Tensor]:
     reach = {"audio": (config.audio_span, config.audio_dilation), "video": (config.video_span, config.video_dilation)}
     found = {name: own_edges(nodes, *reach[name]) for name, nodes in inputs.items()}
     if len(inputs) == 2:
@@ -48,7 +48,7 @@ def gcn_weights(linked: Tensor) -> Tensor:
     return linked * scale[:, :, None] * scale[:, None]
 
 
-def to_hetero_data(inputs: Inputs, config: Hetero) -> list["HeteroData"]:
+def to_hetero_data(inputs: Inputs, config: LinkedNodes) -> list["HeteroData"]:
     """Each clip of a batch as a PyTorch Geometric graph."""
     from torch_geometric.data import HeteroData
     from torch_geometric.utils import remove_self_loops

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from auricle.models.collectives import summed
 from auricle.models.memory.config import Memory
 from auricle.models.nodes import Inputs
-from auricle.models.together import summed
 
 MODES = ("first", "second", "joint")
 SMALLEST_BLAS_PRODUCT = 400  # multiplications; below it, torch's bmm runs a plain loop at a tenth of the speed

@@ -1,0 +1,173 @@
+"""Auditing a corpus, and stating what a run on it would cost."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from auricle import console
+from auricle.api import stages
+from auricle.api.request import Input, Location, Request, command
+from auricle.api.results import Audit
+from auricle.corpus import audit
+from auricle.corpus.corpus import Corpus
+from auricle.corpus.loading import load_corpus
+from auricle.corpus.media import Unreadable, describe
+from auricle.errors import UserError
+from auricle.evaluation.confounds import predictive_power
+from auricle.evaluation.splits import Fold, Splitter, fold_seeds
+from auricle.execution.cost import estimate_cost
+from auricle.execution.fitter import Fitter
+from auricle.execution.local import LocalExecutor
+from auricle.experiment.config import Experiment
+from auricle.features.store import clip_keys
+from auricle.settings import Tree
+from auricle.storage.workspace import Workspace
+from auricle.training.spec import FitSpec
+
+CONFOUND_FOLDS = 5
+
+
+@command
+def check(
+    source: Input,
+    *,
+    label: str | list[str] | None = None,
+    subject: str | None = None,
+    rating: str | None = None,
+    data: Input | None = None,
+    model: object = None,
+    protocol: str | None = None,
+    seeds: int | None = None,
+    encoder: str | None = None,
+    weights: Location | None = None,
+    preset: str | None = None,
+    set: Mapping[str, Any] | None = None,
+    skip_bad: bool = False,
+    name: str | None = None,
+    plugin: Location | Sequence[Location] = (),
+    workspace: Location | None = None,
+    local: bool = False,
+    address: str | None = None,
+    tracking: str | None = None,
+    defaults: Mapping[str, Any] | None = None,
+) -> Audit:
+    """Find what would spoil a result, without training anything that is kept. It starts no Ray."""
+    request = Request.read(locals() | {"skip_bad": True})
+    experiment = request.resolve(*(variant.set for variant in request.source.variants[:1]))
+    listed = load_corpus(experiment.data, request.frame)
+    experiment = stages.settle_protocol(experiment, listed)
+    heard, causes = _listen(listed, experiment)
+    corpus = stages.in_canonical_order(listed.without(causes))
+    assert corpus.positions is not None
+    sounds = list(np.array(list(heard.values()))[corpus.positions]) if heard else []
+    splitter = Splitter(corpus, np.array(clip_keys(corpus.recordings), object), experiment.protocol)
+    folds, estimate, problems = _plan(experiment, splitter, sounds, request.workspace)
+    names = list(map(str, listed.recordings))
+    return Audit(
+        recordings=len(corpus),
+        subjects=None if corpus.subjects is None else len(np.unique(corpus.subjects)),
+        seconds=sum(one.seconds for one in sounds),
+        unreadable=[{"file": file, "cause": cause} for file, cause in corpus.left_out],
+        silent=[names[row] for row, one in heard.items() if one.peak < audit.SILENT_PEAK],
+        clipped=[names[row] for row, one in heard.items() if one.clipped > audit.CLIPPED_SHARE],
+        duplicates=[_duplicate(listed, rows) for rows in audit.duplicates(listed.recordings, heard)],
+        classes=_class_counts(corpus, np.arange(len(corpus))),
+        protocol=experiment.protocol.name,
+        folds=[_fold(corpus, fold) for fold in folds],
+        confounds=_confounds(splitter, sounds),
+        estimate=estimate,
+        notes=[*problems, *listed.notes, *splitter.notes],
+    )
+
+
+def _listen(corpus: Corpus, experiment: Experiment) -> tuple[dict[int, audit.Heard], dict[int, str]]:
+    """What each recording holds, or why it can't be read. Embeddings and silent films have no sound to audit."""
+    encoders = [spec.encoder for spec in experiment.inputs.values()]
+    heard, causes = dict[int, audit.Heard](), dict[int, str]()
+    if not any(encoder.modality == "audio" and encoder.name != "precomputed" for encoder in encoders):
+        return heard, causes
+    with console.progress("Listening", len(corpus)) as advance:
+        for row, result in enumerate(audit.in_decoders(audit.listen, [(one,) for one in corpus.recordings])):
+            if isinstance(result, Unreadable):
+                causes[row] = str(result)
+            else:
+                heard[row] = result
+            advance(1)
+    return heard, causes
+
+
+def _plan(
+    experiment: Experiment, splitter: Splitter, sounds: list[audit.Heard], workspace: Workspace
+) -> tuple[list[Fold], Tree | None, list[str]]:
+    """The folds and their cost, or what stands in the way. Neither may cost the user the rest of the audit."""
+    try:
+        folds = splitter.folds()
+    except UserError as error:
+        return [], None, [str(error)]
+    try:
+        return folds, _estimate(experiment, splitter.corpus, folds, sounds, workspace), []
+    except UserError as error:  # such as missing weights
+        return folds, None, [f"There is no estimate: {error}"]
+
+
+def _class_counts(corpus: Corpus, rows: np.ndarray) -> dict[str, int]:
+    return dict(zip(corpus.task.classes, corpus.labels[rows].sum(0).tolist()))
+
+
+def _fold(corpus: Corpus, fold: Fold) -> Tree:
+    sizes = {side: len(getattr(fold, side)) for side in ("train", "validation", "test")}
+    untrained = [name for name, count in _class_counts(corpus, fold.train).items() if not count]
+    return {
+        "fold": fold.name,
+        **sizes,
+        "test_classes": _class_counts(corpus, fold.test),
+        "untrained_classes": untrained,
+    }
+
+
+def _duplicate(corpus: Corpus, rows: list[int]) -> Tree:
+    columns = {"subjects": corpus.subjects, "splits": corpus.splits, "folds": corpus.folds, "labels": corpus.labels}
+    across = [
+        name for name, values in columns.items() if values is not None and (values[rows] != values[rows[0]]).any()
+    ]
+    return {"files": [str(corpus.recordings[row]) for row in rows], "across": across}
+
+
+def _confounds(splitter: Splitter, heard: list[audit.Heard]) -> list[Tree]:
+    corpus = splitter.corpus
+    count = min(CONFOUND_FOLDS, splitter.groups.max() + 1)
+    if not corpus.task.classes or count < 3:
+        return []
+    measured = {"duration": "seconds", "sample rate": "sample_rate", "channels": "channels", "level": "level"}
+    columns = {name: pd.Series([getattr(one, field) for one in heard]) for name, field in measured.items()}
+    columns["file type"] = pd.Series([Path(recording.name).suffix.lower() for recording in corpus.recordings])
+    columns |= {name if name not in columns else f"{name} (column)": values for name, values in corpus.other.items()}
+    folds = splitter.kfold(np.arange(len(corpus)), count)
+    scored = [
+        {"column": name, **predictive_power(values, corpus, folds, splitter.groups)}
+        for name, values in columns.items()
+        if values.nunique() > 1
+    ]
+    return sorted(scored, key=lambda found: -(found["score"] or 0))
+
+
+def _estimate(
+    experiment: Experiment, corpus: Corpus, folds: list[Fold], sounds: list[audit.Heard], workspace: Workspace
+) -> Tree:
+    described = sounds or audit.in_decoders(describe, [(one,) for one in corpus.recordings])
+    seconds = np.array([getattr(one, "seconds", 1.0) for one in described])
+    experiment, here = stages.settle_inputs(experiment, corpus), LocalExecutor(experiment.compute, workspace)
+    seeds = experiment.seeds or stages.DEFAULT_SEEDS
+    inputs, plan = stages.plan_features(corpus, experiment.inputs, here)
+    fits, stored = len(fold_seeds(folds, seeds)), 0
+    if not plan.missing:
+        dataset = stages.extract(corpus, experiment, here)
+        places = fold_seeds(stages.split(dataset, experiment).folds, seeds)
+        stored = len(Fitter(dataset, here).stored(experiment.fit_spec(dataset), places))
+    task = experiment.model.task(corpus.task)
+    spec = FitSpec(experiment.model, experiment.training, inputs, {}, task, experiment.code, experiment.loss)
+    cost = estimate_cost(corpus, seconds, spec, folds, fits - stored, sorted(plan.missing), experiment.compute.local)
+    return {"fits": fits, "stored_fits": stored, **cost}

@@ -1,0 +1,235 @@
+"""The stages after `Request.resolve`. Each is a call from one typed value to the next:
+
+load -> settle -> extract -> split -> fit (or search) -> score -> publish
+"""
+
+import math
+import time
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from auricle import console, processor
+from auricle.api.request import DEMO, Request
+from auricle.corpus.corpus import Corpus
+from auricle.corpus.decoder import Decoder
+from auricle.corpus.labels import natural
+from auricle.corpus.loading import load_corpus
+from auricle.corpus.media import AUDIO_SUFFIXES, Unreadable, describe
+from auricle.errors import Damaged, UserError
+from auricle.evaluation import scoring
+from auricle.evaluation.dataset import Dataset, assemble
+from auricle.evaluation.record import Kind, RunRecord
+from auricle.evaluation.runs import TABLES, Run
+from auricle.evaluation.scoring import Fitted
+from auricle.evaluation.splits import Split, Splitter, fold_seeds
+from auricle.execution.executor import Executor
+from auricle.execution.fitter import Fitter
+from auricle.experiment.config import Experiment
+from auricle.features.extraction import ExtractionPlan, plan_extraction
+from auricle.features.spec import FeatureSpec
+from auricle.features.store import FeatureStore, clip_keys
+from auricle.reporting.tracking import Tracker
+from auricle.search.correction import honest_metrics
+from auricle.search.selection import Selection
+from auricle.storage import keys
+from auricle.storage.code import Code
+from auricle.storage.digests import digests
+from auricle.storage.workspace import Workspace
+
+DEFAULT_SEEDS = 3
+
+
+def load(request: Request, experiment: Experiment) -> Corpus:
+    return in_canonical_order(load_corpus(experiment.data, request.frame))
+
+
+def in_canonical_order(corpus: Corpus) -> Corpus:
+    """By subject and content, so that neither the order of a table's rows nor its files' names change a result."""
+    content, blank = digests(recording.path for recording in corpus.recordings), [""] * len(corpus)
+    subjects, splits, folds = (
+        blank if column is None else column for column in (corpus.subjects, corpus.splits, corpus.folds)
+    )
+    rank = {subject: at for at, subject in enumerate(sorted(set(subjects), key=lambda name: (natural(name), name)))}
+    return corpus.sorted_by(
+        [
+            (rank[subject], content[one.path], one.start, one.end or math.inf, side, fold, one.path)
+            for one, subject, side, fold in zip(corpus.recordings, subjects, splits, folds)
+        ]
+    )
+
+
+def settle(experiment: Experiment, corpus: Corpus) -> Experiment:
+    """Fill in what the corpus decides, and refuse what can't work, before any feature is computed."""
+    experiment = settle_protocol(experiment, corpus)
+    lead = next(iter(experiment.inputs.values())).encoder
+    Splitter(
+        corpus, np.array(clip_keys(list(map(lead.source, corpus.recordings))), object), experiment.protocol
+    ).folds()
+    return settle_inputs(experiment, corpus)
+
+
+def settle_protocol(experiment: Experiment, corpus: Corpus) -> Experiment:
+    task = experiment.model.task(corpus.task)
+    if not task.outputs:
+        raise UserError(f"The model {experiment.model.name} needs labels. Name their column with --label.")
+    for metric in experiment.metrics:
+        if not metric.applies_to(task):
+            raise UserError(f"The metric {metric.name} takes {metric.takes}, which this model doesn't predict here.")
+    return experiment.with_protocol(experiment.protocol.resolved(corpus))
+
+
+def settle_inputs(experiment: Experiment, corpus: Corpus) -> Experiment:
+    """With the weights found, and without a video input if no recording has a picture."""
+    needs = experiment.model.needs()
+    inputs = {
+        name: replace(spec, encoder=spec.encoder.pinned())
+        for name, spec in experiment.inputs.items()
+        if not needs[name].optional or spec.encoder.modality != "video" or _has_pictures(corpus)
+    }
+    return replace(experiment, inputs=inputs)
+
+
+def _has_pictures(corpus: Corpus) -> bool:
+    with Decoder() as decoder:
+        for recording in corpus.recordings:
+            with suppress(Unreadable):  # extraction reports it
+                may_have = Path(recording.path).suffix.lower().partition("?")[0] not in {*AUDIO_SUFFIXES, ".npy"}
+                if may_have and decoder.call(describe, recording).has_video:
+                    return True
+    return False
+
+
+def extract(corpus: Corpus, experiment: Experiment, executor: Executor) -> Dataset:
+    """Compute the features that the workspace lacks."""
+    inputs, plan = plan_features(corpus, experiment.inputs, executor)
+    workspace, data, unreadable = executor.workspace, experiment.data, dict[str, str]()
+    if plan.missing:
+        workspace.require_writable()
+        for folder, spec in plan.specs.items():
+            FeatureStore(workspace, folder).describe(spec)
+        batches = executor.extract(plan)
+        with console.progress("Features", len(plan.missing)) as advance:
+            for batch in batches:
+                unreadable |= batch.unreadable
+                advance(batch.recordings)
+    dataset = assemble(corpus, inputs, plan.keys, unreadable, workspace, data.skip_bad, data.shuffle_labels)
+    return replace(dataset, computed=len(plan.missing))
+
+
+def plan_features(
+    corpus: Corpus, inputs: dict[str, FeatureSpec], executor: Executor
+) -> tuple[dict[str, FeatureSpec], ExtractionPlan]:
+    """`auto` becomes one precision for all nodes: that of the features already stored, or else the workers' own."""
+
+    def planned(precision: str) -> tuple[dict[str, FeatureSpec], ExtractionPlan]:
+        chosen = {name: spec.in_precision(precision) if name in open_ else spec for name, spec in inputs.items()}
+        return chosen, plan_extraction(corpus.recordings, chosen.values(), executor.workspace)
+
+    open_ = {name for name, spec in inputs.items() if spec.encoder.precision == "auto"}
+    if not open_:
+        return planned("float32")
+    reduced, full = planned("bfloat16"), planned("float32")
+    left_reduced, left_full = (sum(map(len, plan.missing.values())) for _, plan in (reduced, full))
+    if left_reduced != left_full:
+        return reduced if left_reduced < left_full else full
+    has_bfloat16 = executor.has_bfloat16() if left_full else processor.has_bfloat16()
+    return reduced if has_bfloat16 else full
+
+
+def split(dataset: Dataset, experiment: Experiment) -> Split:
+    splitter = Splitter(dataset.corpus, dataset.clips, experiment.protocol)
+    return Split(splitter, splitter.folds())
+
+
+def fit(fitter: Fitter, experiment: Experiment, folds: Split) -> Fitted:
+    """Train every fold and seed that has no record yet."""
+    places = fold_seeds(folds.folds, experiment.seeds or DEFAULT_SEEDS)
+    return fitter.fit(experiment.fit_spec(fitter.dataset), places, "Fits")
+
+
+def notes(experiment: Experiment, dataset: Dataset, workspace: Workspace, folds: Split | None = None) -> list[str]:
+    """What every result must say."""
+    demo_folder = workspace.path(f"{DEMO}/").partition("?")[0] if workspace.remote else workspace.path(f"{DEMO}/")
+    generated = ["The data are generated."] if str(experiment.data.path).startswith(demo_folder) else []
+    encoders = [spec.encoder for spec in experiment.inputs.values()]
+    random = sorted({encoder.name for encoder in encoders if getattr(encoder, "weights", "") == "random"})
+    untrained = [f"The encoder {name} has random weights, not pretrained ones." for name in random]
+    of_folds = folds.splitter.notes if folds else []
+    return [*generated, *dataset.corpus.notes, *of_folds, *experiment.model.notes(), *untrained]
+
+
+def run_start(experiment: Experiment, kind: Kind) -> str:
+    return experiment.name or f"{experiment.model.name}-{kind}"
+
+
+def score(
+    kind: Kind,
+    experiment: Experiment,
+    fitted: Fitted,
+    folds: Split,
+    workspace: Workspace,
+    selection: Selection | None = None,
+) -> Run:
+    """The stored run of these results. Whatever of it is missing or damaged is written; nothing else is touched."""
+    said = notes(experiment, fitted.dataset, workspace, folds)
+    key = _run_key(kind, experiment, fitted, said, selection)
+    name = keys.named(run_start(experiment, kind), key)
+    try:
+        run, is_new = Run.load(workspace, name), False
+    except Damaged:
+        run, is_new = Run(workspace, name, _record(kind, key, experiment, fitted, said, selection)), True
+    if lost := TABLES if is_new else run.lost_tables():
+        tables = scoring.tables(fitted)
+        for table in lost:
+            run.write_table(table, tables[table])
+    if is_new:
+        run.write_record()
+    return run
+
+
+def _run_key(kind: Kind, experiment: Experiment, fitted: Fitted, said: list[str], selection: Selection | None) -> str:
+    dataset, corpus = fitted.dataset, fitted.dataset.corpus
+    shown = {
+        "kind": kind,
+        "protocol": experiment.protocol.name,
+        "checkpoint": fitted.checkpoint,
+        "recordings": [list(map(str, corpus.recordings)), corpus.positions, corpus.left_out],
+        "subjects": None if corpus.subjects is None else corpus.subjects.tolist(),
+        "task": asdict(corpus.task),
+        "features": dataset.table.provenance(),
+        "notes": said,
+        "search": selection and [selection.record, [one.scores for one in selection.contenders]],
+    }
+    scorers = [scoring.__name__, *([honest_metrics.__module__] if selection else [])]
+    code = Code.of(experiment.metrics, modules=scorers)
+    return keys.run_key(code=code.digest, fits=[result.values() for result in fitted.results], shown=shown)
+
+
+def _record(
+    kind: Kind, key: str, experiment: Experiment, fitted: Fitted, said: list[str], selection: Selection | None
+) -> RunRecord:
+    settings = replace(experiment, inputs=fitted.dataset.table.inputs).dump()
+    scores = scoring.score(fitted, experiment.metrics)
+    record: RunRecord = {
+        "kind": kind,
+        "content": key,
+        "experiment": settings,
+        "notes": said,
+        **scores,
+        "created": time.time(),
+    }
+    if selection:
+        record["search"] = selection.record
+    if selection and selection.contenders:
+        record["uncorrected"] = record["metrics"]
+        record["metrics"] = honest_metrics(
+            record["metrics"], selection.contenders, selection.metric, experiment.metrics
+        )
+    return record
+
+
+def publish(run: Run, experiment: Experiment) -> None:
+    Tracker(run.workspace, experiment.tracking).publish(run)

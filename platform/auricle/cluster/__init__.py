@@ -1,1 +1,0 @@
-"""Starting or joining Ray, asking it for resources, and the storage that its nodes share."""

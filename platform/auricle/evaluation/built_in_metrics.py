@@ -1,0 +1,115 @@
+"""Metrics under many weightings of the subjects at once, which is what makes a bootstrap cheap.
+
+Each equals scikit-learn's with the same sample weights.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import sparse
+
+from auricle.corpus.task import Task
+from auricle.evaluation.predictions import Predictions
+
+NAMES = (
+    *("balanced_accuracy", "accuracy", "f1", "roc_auc", "map", "r2", "mse", "mae"),
+    *("coarse_accuracy", "all_absent_accuracy", "mean_rating_mse"),
+)
+LOWER_IS_BETTER = frozenset({"mse", "mae"})
+_RANKING = ("roc_auc", "map")
+
+Totals = Callable[[np.ndarray], np.ndarray]  # [rows, columns] to [draws, columns]
+Values = Iterator[tuple[str, np.ndarray]]
+
+
+def metric_names(task: Task) -> list[str]:
+    """The headline metric comes first."""
+    single, several = (
+        ["balanced_accuracy", "accuracy", "f1", *_RANKING],
+        ["map", "roc_auc", "f1", "accuracy", "balanced_accuracy"],
+    )
+    return (several if task.multilabel else single if task.classes else []) + (
+        ["r2", "mse", "mae"] if task.rating else []
+    )
+
+
+def measure(
+    predictions: Predictions, weights: np.ndarray | None = None, only: str | None = None
+) -> dict[str, np.ndarray]:
+    """Each metric as [draws, seeds]. `weights` is [draws, units], for the units in ascending order.
+
+    A metric that a draw leaves undefined is NaN; a class that it lacks is left out of averages.
+    """
+    task, units = predictions.task, np.unique(predictions.units, return_inverse=True)[1]
+    by_unit = np.ones((units.max() + 1, 1)) if weights is None else np.ascontiguousarray(weights.T, float)
+    membership = sparse.csr_array((np.ones(len(units)), (units, np.arange(len(units)))))
+
+    def totals(columns: np.ndarray) -> np.ndarray:
+        return by_unit.T @ (membership @ columns.astype(float))
+
+    def of_seed(scores: np.ndarray) -> Values:
+        truth, own = predictions.targets[:, task.class_columns] > 0.5, scores[:, task.class_columns]
+        if task.classes and only not in _RANKING:
+            yield from _decisions(task, truth, own, totals)
+        if task.classes and only in (None, *_RANKING):
+            columns = [_ranking(truth[:, at], own[:, at], units, by_unit) for at in range(len(task.classes))]
+            areas, precisions = np.stack(columns, -1)
+            yield from {"roc_auc": np.nanmean(areas, 1), "map": np.nanmean(precisions, 1)}.items()
+            if task.multilabel:
+                yield from zip((f"average_precision/{name}" for name in task.classes), precisions.T)
+        if task.coarse:
+            right = (scores[:, task.coarse_columns] > 0.5) == (predictions.targets[:, task.coarse_columns] > 0.5)
+            yield "coarse_accuracy", _mean(right.mean(1), totals)
+        if task.rating:
+            yield from _regression(predictions.targets[:, -1].astype(float), scores[:, -1], totals)
+
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        seeds = [dict(of_seed(scores)) for scores in predictions.scores]
+    return {name: np.stack([seed[name] for seed in seeds], 1) for name in ([only] if only else seeds[0])}
+
+
+def _mean(values: np.ndarray, totals: Totals) -> np.ndarray:
+    total, count = totals(np.c_[values, np.ones(len(values))]).T
+    return total / count
+
+
+def _decisions(task: Task, truth: np.ndarray, scores: np.ndarray, totals: Totals) -> Values:
+    said = scores > 0.5 if task.multilabel else scores.argmax(1)[:, None] == np.arange(scores.shape[1])
+    hits, actual, claimed = np.split(totals(np.c_[truth & said, truth, said]), 3, 1)
+    count, recall = totals(np.ones((len(truth), 1))), hits / actual
+    if task.multilabel:
+        rejections = count - actual - claimed + hits
+        yield "f1", 2 * hits.sum(1) / (actual + claimed).sum(1)
+        yield "accuracy", ((hits + rejections) / count).mean(1)
+        yield "balanced_accuracy", np.nanmean((recall + rejections / (count - actual)) / 2, 1)
+        yield "all_absent_accuracy", 1 - (actual / count).mean(1)
+    else:
+        yield "balanced_accuracy", np.nanmean(recall, 1)
+        yield "accuracy", hits.sum(1) / count[:, 0]
+        yield "f1", np.nanmean(2 * hits / (actual + claimed), 1)
+    yield from zip((f"recall/{name}" for name in task.classes), recall.T)
+
+
+def _ranking(truth: np.ndarray, scores: np.ndarray, units: np.ndarray, by_unit: np.ndarray) -> np.ndarray:
+    """One class's ROC area and average precision, [2, draws]."""
+    levels = np.unique(-scores[truth])  # only the positives' scores matter as thresholds
+
+    def weight_at(rows: np.ndarray, side: str) -> np.ndarray:
+        level = np.searchsorted(levels, -scores[rows], side)  # type: ignore[call-overload]
+        return sparse.csr_array((np.ones(len(level)), (level, units[rows])), (len(levels) + 1, len(by_unit))) @ by_unit
+
+    positives = weight_at(truth, "left")[:-1]
+    level_or_above, above = (weight_at(~truth, side).cumsum(0) for side in ("left", "right"))
+    found, total, negatives = positives.cumsum(0), positives.sum(0), above[-1]
+    area = 1 - (positives * (level_or_above + above)[:-1]).sum(0) / (2 * total * negatives)
+    return np.stack([area, (positives * found / (found + level_or_above[:-1]).clip(min=1e-12)).sum(0) / total])
+
+
+def _regression(truth: np.ndarray, guess: np.ndarray, totals: Totals) -> Values:
+    error, centred = _mean((guess - truth) ** 2, totals), truth - truth.mean()
+    variance = _mean(centred**2, totals) - _mean(centred, totals) ** 2
+    yield "mse", error
+    yield "mae", _mean(np.abs(guess - truth), totals)
+    yield "r2", np.where(variance > 1e-12, 1 - error / variance, np.nan)
+    yield "mean_rating_mse", variance

@@ -1,0 +1,61 @@
+"""The fields of run.json."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from auricle.evaluation.statistics import Estimate
+from auricle.settings import Tree
+from auricle.storage.provenance import Provenance
+
+Estimates = dict[str, Estimate]  # by metric
+Headline = Literal["test split", "bias corrected", "nested"]
+Kind = Literal["evaluate", "sweep", "train"]
+
+
+class DataRecord(TypedDict):
+    content: str
+    recordings: int
+    tested: int
+    chunks: int
+    subjects: int | None
+    folds: int
+    seeds: int
+
+
+class SearchRecord(TypedDict):
+    key: str | None  # shared by sweeps that differ only in their budget
+    headline: Headline
+    winner: int | None
+    parameters: Tree
+    winners: NotRequired[dict[str, Tree]]  # for each outer fold
+    metric: str
+    greater_is_better: bool
+    seeds: int
+    racing: bool
+    space: Tree
+    trials: list[Tree]
+
+
+class Scores(TypedDict):
+    metrics: Estimates
+    levels: dict[str, Estimates]
+    checkpoints: dict[str, dict[str, Estimates]]
+    by_class: dict[str, dict[str, Estimates]]
+    by_subject: dict[str, float]
+    task: dict[str, Any]
+    data: DataRecord
+    parameters: int
+    curves: dict[str, list[float]]
+    details: dict[str, list[float]]
+    left_out: list[dict[str, str]]
+    provenance: dict[str, list[Provenance]]  # of the features and of the fits
+    versions: dict[str, str]
+
+
+class RunRecord(Scores):
+    kind: Kind
+    content: str  # the run's key
+    experiment: Tree
+    notes: list[str]
+    created: float
+    uncorrected: NotRequired[Estimates]
+    search: NotRequired[SearchRecord]

@@ -1,0 +1,1 @@
+"""Where extraction and fits run: in this process, as Ray tasks, or with Ray Train."""

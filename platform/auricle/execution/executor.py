@@ -1,0 +1,102 @@
+"""The one interface to wherever work runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+import psutil
+from pydantic import Field, model_validator
+
+from auricle.evaluation.dataset import Dataset
+from auricle.features.extraction import Extracted, ExtractionPlan
+from auricle.settings import Settings
+from auricle.storage.records import Records
+from auricle.storage.workspace import Workspace
+from auricle.training.learner import Features
+from auricle.training.spec import Fit, FitResult, FitSpec
+
+RETRIES = 3  # of work that lost its process or met a storage error
+MEMORY_SHARE = 0.2  # features larger than this share of the machine's memory are streamed
+
+
+class Compute(Settings):
+    """Where work runs, and what each worker asks for."""
+
+    local: bool = False
+    address: str | None = None
+    cpus: int = Field(1, ge=1)
+    gpus: float | None = Field(None, ge=0, le=1)
+    workers: int | None = Field(None, ge=1)
+    stack: int | None = Field(None, ge=1)
+    stream: bool | None = None
+
+    @model_validator(mode="after")
+    def _local_is_alone(self) -> Self:
+        if self.local and (self.address or (self.workers or 1) > 1):
+            raise ValueError("--local keeps all work in this process, so it goes with neither --address nor --workers")
+        return self
+
+    def streams(self, dataset: Dataset) -> bool:
+        if self.stream is not None:
+            return self.stream
+        return bool(dataset.table.nbytes > MEMORY_SHARE * psutil.virtual_memory().total)
+
+    def features_for_fits(self, dataset: Dataset) -> Features:
+        return dataset.table if self.streams(dataset) else dataset.table.load()
+
+
+class Keeper(Protocol):
+    """Keeps a fit's weights as a model."""
+
+    name: str
+
+    def save(self, spec: FitSpec, weights: bytes) -> str:
+        """Store the model, and give its folder."""
+
+    def has(self, folder: str) -> bool: ...
+
+
+@dataclass(frozen=True)
+class FitJob:
+    """What all fits of one configuration share."""
+
+    spec: FitSpec
+    targets: np.ndarray  # for each chunk
+    records: Records
+    keeper: Keeper | None = None
+
+
+class FitRequest(NamedTuple):
+    job: FitJob
+    fits: list[Fit]
+
+
+class Executor(ABC):
+    """Making one starts nothing. Whatever it needs starts with the first call that has work for it."""
+
+    uses_ray: ClassVar[bool]
+
+    def __init__(self, compute: Compute, workspace: Workspace) -> None:
+        self.compute, self.workspace = compute, workspace
+
+    @abstractmethod
+    def slots(self) -> int:
+        """How many small fits the hardware has room for at once."""
+
+    @abstractmethod
+    def has_bfloat16(self) -> bool:
+        """Whether every device that would run an encoder has the instructions."""
+
+    @abstractmethod
+    def extract(self, plan: ExtractionPlan) -> Iterator[Extracted]:
+        """Compute and store what the plan lacks, batch by batch."""
+
+    @abstractmethod
+    def prepare(self, dataset: Dataset) -> None:
+        """Put the features where fits can read them, unless they are there."""
+
+    @abstractmethod
+    def fit(self, dataset: Dataset, requests: list[FitRequest], callers: int = 1) -> Iterator[list[FitResult]]:
+        """Train and store the fits, and yield results as they come. `callers` use the workers at the same time."""

@@ -1,0 +1,1 @@
+"""Users' PyTorch Geometric modules, on the graph of the hetero model."""

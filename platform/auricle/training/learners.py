@@ -1,0 +1,19 @@
+"""Which learner fits a model, and the code that its fits depend on."""
+
+from auricle.models.base import ModelConfig
+from auricle.storage.code import Code
+from auricle.training.estimators import EstimatorLearner
+from auricle.training.learner import Learner
+from auricle.training.networks import NetworkLearner
+from auricle.training.spec import Loss
+
+LEARNERS: dict[str, type[Learner]] = {"network": NetworkLearner, "estimator": EstimatorLearner}
+
+
+def learner_of(model: ModelConfig) -> type[Learner]:
+    return LEARNERS[model.learner]
+
+
+def fit_code(model: ModelConfig, loss: Loss | None = None) -> Code:
+    # The dataset says which chunks and targets a fit gets.
+    return Code.of(type(model), loss, modules=[learner_of(model).__module__, "auricle.evaluation.dataset"])

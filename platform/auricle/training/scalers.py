@@ -1,0 +1,43 @@
+"""Scalers, from a fit's training rows alone."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from auricle.training.batches import Batches
+from auricle.training.spec import Fit, FitSpec
+from auricle.training.stack import State
+
+ROWS_AT_ONCE = 128
+
+
+def _scalers(names: list[str], source: Batches, rows: np.ndarray) -> State:
+    sums: dict[str, Tensor] = {}
+    counts = dict.fromkeys(names, 0)
+    for inputs in source.batches([rows[at : at + ROWS_AT_ONCE] for at in range(0, len(rows), ROWS_AT_ONCE)]):
+        for name in names:
+            real = inputs[name].values[inputs[name].mask].double()
+            sums[name] = sums.get(name, 0) + torch.stack([real.sum(0), real.square_().sum(0)])
+            counts[name] += len(real)
+    state: State = {}
+    for name in names:
+        mean, square = sums[name] / max(1, counts[name])
+        deviation = (square - mean.square()).clamp(min=0).sqrt()
+        varies = deviation > 1e-6 * mean.abs() + 1e-12
+        state |= {f"inputs.{name}.mean": mean, f"inputs.{name}.scale": torch.where(varies, 1 / deviation, 1)}
+    return state
+
+
+def fit_scalers(state: State, spec: FitSpec, source: Batches, targets: np.ndarray, fits: list[Fit]) -> None:
+    names = [
+        name for name, features in spec.inputs.items() if spec.training.standardise and not features.encoder.finetune
+    ]
+    by_fold: dict[bytes, State] = {}
+    for at, fit in enumerate(fits):
+        if (fold := fit.train.tobytes()) not in by_fold:
+            by_fold[fold] = _scalers(names, source, fit.train) if names else {}
+            if spec.task.rating:
+                ratings = targets[fit.train, -1]
+                by_fold[fold]["rating_scale"] = torch.tensor([ratings.mean(), ratings.std() or 1.0])
+        for name, values in by_fold[fold].items():
+            state[name][at] = values

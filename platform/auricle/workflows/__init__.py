@@ -1,1 +1,0 @@
-"""The public functions. Each returns what its command prints with --json."""
