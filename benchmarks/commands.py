@@ -13,11 +13,13 @@ import pandas as pd
 import torch
 import yaml
 
-from auricle.storage.workspace import Workspace
+from auricle.api import stages
+from auricle.api.request import Request
 from auricle.corpus.demo import wav_bytes, write_corpus
+from auricle.execution.local import LocalExecutor
 from auricle.features.catalog import Vgg16
 from auricle.hardware import has_bfloat16
-from auricle.api.session import Request
+from auricle.storage.workspace import Workspace
 from measuring import Measured, auricle, measure
 
 CORES = os.cpu_count() or 1
@@ -61,11 +63,15 @@ class Embedded:
 
     def stock(self, fits: list[tuple[dict[str, Any], int, int]], total: int) -> Row:
         """Run (trial parameters, fold, seed) for a sample of the fits, and scale its time to `total`."""
-        session = Request.read(self.experiment, {"workspace": self.folder / "ours"}).session()
-        jobs = []
+        request = Request.read({"source": self.experiment, "workspace": self.folder / "ours"})
+        experiment = request.resolve()
+        corpus = stages.load(request, experiment)
+        experiment = stages.settle(experiment, corpus)
+        dataset = stages.extract(corpus, experiment, LocalExecutor(experiment.compute, request.workspace))
+        folds, jobs = stages.split(dataset, experiment).folds, []
         for parameters, fold, seed in fits:
-            tried, sides = session.given.tried(parameters), session.folds[fold]
-            jobs.append((tried.model, tried.training, seed, (sides.train, sides.validation, sides.test)))
+            tried, sides = experiment.tried(parameters), (folds[fold].train, folds[fold].validation, folds[fold].test)
+            jobs.append((tried.model, tried.training, seed, tuple(corpus.positions[side] for side in sides)))
         job, result = self.folder / "job.pickle", self.folder / "result.json"
         job.write_bytes(
             pickle.dumps({"fits": jobs, "features": self.features, "steps": self.steps, "labels": self.labels})

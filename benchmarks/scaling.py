@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from auricle.storage.workspace import Workspace
 from auricle.corpus.demo import write_corpus
+from auricle.storage.workspace import Workspace
 from commands import noises, patients
 from measuring import Measured, auricle
 

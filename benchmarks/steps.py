@@ -21,13 +21,14 @@ from auricle.corpus.chunks import Chunking
 from auricle.corpus.task import Task
 from auricle.experiment.layers import expand, resolve
 from auricle.features.catalog import Mfcc
-from auricle.features.table import Column
 from auricle.features.spec import FeatureSpec
-from auricle.hardware import has_bfloat16, prepare_worker, reduced
-from auricle.training.spec import Fit, FitSpec
+from auricle.features.table import Column
+from auricle.hardware import has_bfloat16, resolved
+from auricle.processor import keep_freed_memory
 from auricle.training.batches import Batches
-from auricle.training.fitting import stack_size
 from auricle.training.loop import Trainer
+from auricle.training.spec import Fit, FitSpec
+from auricle.training.stacking import stack_size
 from stock.models import StockHetero, StockHgrl, StockMemory, clip_graph, focal_loss, vector_graph
 
 ROUNDS, ROUND_SECONDS = 5, 0.7
@@ -78,7 +79,9 @@ def _data(case: Case) -> tuple[dict[str, np.ndarray], np.ndarray]:
 
 def ours(model: str, precision: str) -> tuple[Step, int]:
     """A step, which includes gathering its batch, and the number of fits that it trains."""
-    prepare_worker(1)
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    keep_freed_memory()
     case = CASES[model]
     paper = resolve([expand({"model": model, "preset": "paper", "training.precision": precision})])
     (values, targets), rows = _data(case), np.arange(case.batch)
@@ -86,15 +89,20 @@ def ours(model: str, precision: str) -> tuple[Step, int]:
     for name, (nodes, width) in case.inputs.items():
         step = np.full(case.batch, 10 / nodes, np.float32)
         columns[name] = Column(values[name].reshape(-1, width), np.arange(case.batch + 1) * nodes, step / 2, step)
-    views = {name: FeatureSpec(Mfcc(), Chunking(), need.statistics) for name, need in paper.model.needs().items()}
-    recipe = FitSpec(
-        paper.model, paper.training, views, {name: width for name, (_, width) in case.inputs.items()}, case.task
+    inputs = {name: FeatureSpec.of(Mfcc(), Chunking(), need.statistics) for name, need in paper.model.needs().items()}
+    spec = FitSpec(
+        paper.model,
+        paper.training,
+        inputs,
+        {name: width for name, (_, width) in case.inputs.items()},
+        case.task,
+        paper.code,
     )
-    feed = Batches(columns, torch.device("cpu"))
-    size = stack_size(recipe, feed, 1) if recipe.stackable else 1
-    trainer = Trainer(recipe, feed, targets, [Fit("", "", seed, rows, rows, rows) for seed in range(size)])
+    source = Batches(columns, torch.device("cpu"))
+    size = stack_size(spec, source, 1) if spec.stackable else 1
+    trainer = Trainer(spec, source, targets, [Fit("", "", seed, rows, rows, rows) for seed in range(size)])
     batch = np.tile(rows, (size, 1))
-    return lambda: trainer.step(feed.take(batch), batch, RATE).mean().item(), size
+    return lambda: trainer.step(source.take(batch), batch, RATE).mean().item(), size
 
 
 def stock(model: str, precision: str) -> tuple[Step, int]:
@@ -143,7 +151,7 @@ def _median_seconds(step: Callable[[], object]) -> float:
 def peak_flops(precision: str) -> float:
     """The fastest large matrix product that torch reaches on this core."""
     left, right = torch.randn(2, 1024, 1024).to(
-        torch.bfloat16 if reduced(precision, torch.device("cpu")) else torch.float32
+        torch.bfloat16 if resolved(precision, torch.device("cpu")) == "bfloat16" else torch.float32
     )
     products = [lambda: left @ right, lambda: torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")]
     return 2 * 1024**3 / min(map(_median_seconds, products))

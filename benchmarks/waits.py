@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from auricle.storage.workspace import Workspace
 from auricle.corpus import demo
+from auricle.storage.workspace import Workspace
 from measuring import auricle, measure
 from scaling import show
 

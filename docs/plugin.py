@@ -1,8 +1,10 @@
-"""A model and an encoder of your own: auricle evaluate demo --plugin docs/plugin.py --model gated --encoder bands"""
+"""A model, an encoder, a metric and a loss of your own. extending.md has the commands that use them."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+import auricle
 from auricle import features, models
 from auricle.corpus.task import Task
 from auricle.models.nodes import Inputs
@@ -46,3 +48,13 @@ class Bands(features.EncoderConfig):
 
     def build(self) -> nn.Module:
         return BandEnergies(self.count)
+
+
+@auricle.register_metric
+def worst_recall(truth: np.ndarray, predicted: np.ndarray) -> float:
+    return min((predicted[truth == one] == one).mean() for one in np.unique(truth))
+
+
+@auricle.register_loss
+def brier(outputs: Tensor, targets: Tensor) -> Tensor:
+    return (outputs.softmax(1) - targets).square().sum(1)  # one for each sample

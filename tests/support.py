@@ -6,6 +6,7 @@ import sys
 import time
 from fractions import Fraction
 from pathlib import Path
+from urllib.parse import quote
 
 import av
 import numpy as np
@@ -13,23 +14,10 @@ import pandas as pd
 import pytest
 import torch
 
-from auricle.corpus.chunks import Chunking
-from auricle.corpus.corpus import Corpus
 from auricle.corpus.media import Recording
-from auricle.corpus.task import Task
-from auricle.evaluation.dataset import Dataset
-from auricle.evaluation.splits import Protocol, Splitter
-from auricle.evaluation.runner import Runner, all_cells
-from auricle.features.catalog import Mfcc
-from auricle.features.store import Encoded, to_table
-from auricle.features.table import FeatureTable
-from auricle.features.spec import FeatureSpec
-from auricle.models.baselines.classical import Classical
-from auricle.models.nodes import Nodes
-from auricle.training.classical import fit_classical
-from auricle.training.spec import Fit
+from auricle.storage.workspace import Workspace
+from auricle.testing.generated import fit_here, spec_of
 from auricle.training.batches import Batches
-from auricle.training.fitting import stacks, train_stack
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
@@ -62,65 +50,36 @@ def encode_sound(path, samples, rate, codec):
     return path
 
 
-def random_nodes(lengths, width, step=0.1, first=0.05, seed=0):
-    """Padding holds large values, so that any use of it shows."""
-    generator, position = torch.Generator().manual_seed(seed), torch.arange(max(lengths))
-    mask = position < torch.tensor(lengths)[:, None]
-    values = torch.randn(*mask.shape, width, generator=generator) + 50 * ~mask[..., None]
-    return Nodes(values, mask, (first + step * position).expand(mask.shape))
-
-
-def labelled(classes, subjects=None, **columns):
-    """A corpus with no files behind it."""
-    names = sorted(set(classes))
-    labels = np.array([[name == one for name in names] for one in classes], np.uint8)
-    arrays = {k: np.array(v, object) for k, v in {"subjects": subjects, **columns}.items() if v is not None}
-    recordings = [Recording(f"{row}.wav", f"{row}.wav") for row in range(len(classes))]
-    return Corpus(recordings, Task(tuple(map(str, names))), labels, **arrays)
-
-
 def keys(corpus):
     return np.array([one.name for one in corpus.recordings], object)
 
 
-def dataset_of(corpus, model, features):
-    """`features` is [recordings, chunks, nodes, width]; a model that takes vectors gets the first three nodes."""
-    views = {name: FeatureSpec(Mfcc(), Chunking(), need.statistics) for name, need in model.needs().items()}
-    tables = {
-        view.folder: to_table(
-            (key, key, [Encoded(n, 0, 1, 0.05, 0.1, c[:3] if view.statistics else c) for n, c in enumerate(chunks)])
-            for key, chunks in zip(keys(corpus), features.astype(np.float32))
-        )
-        for view in views.values()
-    }
-    return Dataset(corpus, keys(corpus), FeatureTable.in_memory(views, tables, list(keys(corpus))), "generated")
-
-
 def local_problem(dataset, model, training):
-    recipe = Runner(dataset, None, None).recipe(model, training)
-    return recipe, Batches(dataset.table.load(), CPU), dataset.targets(recipe.task)[dataset.table.recording]
+    spec = spec_of(dataset, model, training)
+    return spec, Batches(dataset.table.load(), CPU), dataset.chunk_targets(spec.task)
 
 
-def fits_of(dataset, cells):
-    sides = ("train", "validation", "test")
-    return [
-        Fit(f"{fold.name}/{seed}", fold.name, seed, *(dataset.chunks_of(getattr(fold, side)) for side in sides))
-        for fold, seed in cells
-    ]
+def train_here(dataset, model, training, fits):
+    return fit_here(dataset, spec_of(dataset, model, training), fits)
 
 
-def cells_of(dataset, protocol, seeds=1, **settings):
-    return all_cells(Splitter(dataset.corpus, dataset.clips, Protocol(name=protocol, **settings)).folds(), seeds)
+def flags(options):
+    """A function's options as the command line takes them."""
+    words = []
+    for name, value in options.items():
+        if name == "set":
+            words += [f"--set={key}={json.dumps(setting)}" for key, setting in value.items()]
+        elif value is not False:
+            words += [f"--{name}"] if value is True else [f"--{name}={value}"]
+    return words
 
 
-def train_here(dataset, model, training, fits, size=32):
-    """What a worker does, without Ray."""
-    recipe, feed, targets = local_problem(dataset, model, training)
-    if isinstance(model, Classical):
-        return [fit_classical(recipe, dataset.table.load(), targets, fit) for fit in fits]
-    groups = stacks(recipe, fits, size if recipe.stackable else 1)
-    done = {outcome.key: outcome for stack in groups for outcome in train_stack(recipe, feed, targets, stack)}
-    return [done[fit.key] for fit in fits]
+def scores(result):
+    return pd.read_parquet(result["predictions"]).filter(regex="^(score_|predicted_)")
+
+
+def trained(result):
+    return result["fits"]["total"] - result["fits"]["reused"]
 
 
 def write_table(path, rows):
@@ -160,6 +119,7 @@ def tracked(workspace, uri=None, **tags):
     """MLflow's runs whose auricle.* tags have these values."""
     from mlflow import MlflowClient
 
-    client = MlflowClient(uri or f"sqlite:///{workspace.root}/mlflow/mlflow.db")
+    folder = workspace.root if isinstance(workspace, Workspace) else str(workspace)
+    client = MlflowClient(uri or f"sqlite:///{quote(folder)}/mlflow/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("auricle").experiment_id])
     return [run for run in runs if all(run.data.tags.get(f"auricle.{k}") == value for k, value in tags.items())]

@@ -12,14 +12,15 @@ from support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_documented_commands_run(workspace, tmp_path, monkeypatch):
+def test_the_documented_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "docs").symlink_to(ROOT / "docs")
     blocks = [block for page in PAGES for block in re.findall(r"(?s)```(sh|python)\n(.*?)```", page.read_text())]
     assert len(blocks) > 8
+    scope = {"__name__": "__main__"}
     for language, block in sorted(blocks, key=lambda block: "workspace free" in block[1]):
         if language == "python":
-            exec(block, {})
+            exec(block, scope)
         for line in block.splitlines() if language == "sh" else ():
             program, *words = shlex.split(line, comments=True)
             with pytest.raises(SystemExit) as ended:

@@ -95,13 +95,15 @@ def _start(address: str | None) -> None:
     if ray.is_initialized():
         return
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    # Ray would leave its own debugger set, which fails in any process that has no Ray.
+    debugger = {"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}
     if private:
-        with _environment(private_environment()), _muted(), without_services():
+        with _environment(private_environment() | debugger), _muted(), without_services():
             ray.init(address="local", include_dashboard=False, **quiet)
         atexit.register(ray.shutdown)  # before Ray's own hook, which first sleeps for log messages
         return
     try:
-        with _muted():
+        with _environment(debugger), _muted():
             ray.init(address=address, **quiet)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise UserError(f"The Ray cluster at {address} can't be joined: {error} Check --address.") from None

@@ -52,7 +52,9 @@ def estimate_cost(
     workers = 1 if local else processor.cores()
     chunking = next(iter(spec.inputs.values())).chunking
     chunks = np.round(np.maximum(seconds - chunking.seconds, 0) / chunking.hop) + 1
-    sizes = [int(np.mean([chunks[getattr(fold, side)].sum() for fold in folds])) for side in ("train", "validation", "test")]
+    sizes = [
+        int(np.mean([chunks[getattr(fold, side)].sum() for fold in folds])) for side in ("train", "validation", "test")
+    ]
     with computing(threads=None if local else 1):
         table, loading, per_second = _sample(corpus, seconds, spec.inputs)
     targets = spec.task.targets(corpus.labels, corpus.ratings)

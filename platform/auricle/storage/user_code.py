@@ -124,15 +124,25 @@ class Description:
             return ["items", self.of(tuple(value.items() if isinstance(value, dict) else value))]
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return np.asarray(value)
-        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-            return self._tensor(value, torch)
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.Tensor):
+            values = value.detach().cpu().to_dense()
+            return [str(values.dtype), (values.double() if values.is_floating_point() else values).numpy()]
+        if torch and isinstance(value, torch.nn.Module):
+            return self._layer(value, torch)
         return self._instance(value)
 
-    def _tensor(self, tensor: Any, torch: Any) -> object:
-        if torch.nn.parameter.is_lazy(tensor):
-            return "lazy"
-        values = tensor.detach().cpu().to_dense()
-        return [str(values.dtype), (values.double() if values.is_floating_point() else values).numpy()]
+    def _layer(self, layer: Any, torch: Any) -> object:
+        """Less what differs between two layers that were built alike: hooks' numbers and PyG's notes on the source."""
+        state = {name: part for name, part in vars(layer).items() if name != "inspector"}
+        for name, part in state.items():
+            if isinstance(part, dict) and "hook" in name:
+                state[name] = list(part.values())
+            elif isinstance(part, torch.utils.hooks.RemovableHandle):
+                state[name] = None
+            elif isinstance(part, dict) and any(map(torch.nn.parameter.is_lazy, part.values())):
+                state[name] = list(part)  # its weights hold nothing yet
+        return self.of((type(layer), state))
 
     def _instance(self, value: Any) -> object:
         """By what pickle would store."""
@@ -154,6 +164,7 @@ class Description:
             self.classes.add(name)
             return [name, self.of(kind.__bases__) if is_own(kind.__module__) else None]
         members = {member: value for member, value in vars(kind).items() if _is_written(member, value)}
+        self.modules.update(value.__module__ for value in vars(kind).values() if _is_generated(value))
         defaults = {member: field.default for member, field in getattr(kind, "model_fields", {}).items()}
         return [kind.__name__, self.of(kind.__bases__), self.of(members), self.of(defaults)]
 
@@ -205,10 +216,14 @@ class Description:
         return users
 
 
+def _is_generated(value: object) -> bool:
+    """PyG writes a module for each kind of layer, and puts its functions on the class. Workers need it too."""
+    return isinstance(value, FunctionType) and str(value.__module__).endswith(("_propagate", "_edge_updater"))
+
+
 def _is_written(member: str, value: object) -> bool:
     """Whether the user wrote a member of their class. Python, pydantic and PyG add others as the class is used."""
-    generated = isinstance(value, FunctionType) and str(value.__module__).endswith(("_propagate", "_edge_updater"))
-    if generated or member.startswith(("_abc_", "_orig_", "_jinja_")):
+    if _is_generated(value) or member.startswith(("_abc_", "_orig_", "_jinja_")):
         return False
     return isinstance(value, _METHODS) or not member.startswith("__")
 

@@ -26,13 +26,15 @@ EVALUATION_BATCHES = 2  # without gradients, this many training batches fit at o
 class Trainer:
     """Fits in one stack must have the same `training.batches`."""
 
-    def __init__(self, spec: FitSpec, source: Batches, targets: np.ndarray, fits: list[Fit]) -> None:
+    def __init__(
+        self, spec: FitSpec, source: Batches, targets: np.ndarray, fits: list[Fit], always_vmap: bool = False
+    ) -> None:
         self.started = time.perf_counter()
         self.spec, self.config, self.source, self.fits = spec, spec.training, source, fits
         self.rank = distributed.get_rank() if workers() > 1 else 0
         self.steps, self.batch = self.config.batches(len(fits[0].train))
         self.targets = shared_tensor(targets, source.device)
-        self.stack = Stack(spec, [fit.seed for fit in fits], source.device)
+        self.stack = Stack(spec, [fit.seed for fit in fits], source.device, always_vmap)
         self.adam = Adam(self.stack.tensors, self.config.weight_decay, self.config.encoder_rate)
         fit_scalers(self.stack.state, spec, source, targets, fits)
         labels = targets[:, spec.task.class_columns]

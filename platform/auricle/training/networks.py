@@ -36,8 +36,10 @@ class NetworkLearner(Learner):
         from auricle.hardware import computing
         from auricle.training.stacking import train_stack
 
+        # How many fits a worker happens to get must not change them.
+        always_vmap = self._may_stack and self.spec.small and self.allowance.stack != 1
         with computing(self.allowance.threads):
-            return train_stack(self.spec, self._batches(), self.targets, group)
+            return train_stack(self.spec, self._batches(), self.targets, group, always_vmap)
 
     def fit_resumably(self, fit: Fit, checkpoints: Checkpoints) -> tuple[FitResult, bytes]:
         """One fit, from its checkpoint if it has one, and its weights. In a data-parallel team, all call this."""
@@ -75,6 +77,10 @@ class NetworkLearner(Learner):
         epochs = min(training.epochs, training.patience_from + 2 * (training.patience or training.epochs))
         return (time.perf_counter() - started) * (epochs + 1) / share / stacked
 
+    @property
+    def _may_stack(self) -> bool:
+        return self.spec.stackable and not isinstance(self.features, FeatureTable)
+
     def _batches(self) -> "Batches":
         from auricle.training.batches import open_batches
 
@@ -84,7 +90,7 @@ class NetworkLearner(Learner):
         from auricle.hardware import computing
         from auricle.training.stacking import stack_size
 
-        if not self.spec.stackable or isinstance(self.features, FeatureTable):
+        if not self._may_stack:
             return 1
         with computing(self.allowance.threads):
             return self.allowance.stack or stack_size(self.spec, self._batches(), self.allowance.gpu_share)

@@ -17,7 +17,9 @@ State = dict[str, Tensor]
 
 
 class Stack:
-    def __init__(self, spec: FitSpec, seeds: list[int], device: torch.device) -> None:
+    def __init__(self, spec: FitSpec, seeds: list[int], device: torch.device, always_vmap: bool = False) -> None:
+        """vmap rounds otherwise than a plain call. With `always_vmap`, a lone fit is as it would be among others."""
+        self.plain = len(seeds) == 1 and not always_vmap
         built = {}
         for seed in set(seeds):
             torch.manual_seed(seed)
@@ -26,7 +28,7 @@ class Stack:
         if workers() > 1:
             share_batch_norm(self.network)
         states = {seed: network.state_dict(keep_vars=True) for seed, network in built.items()}
-        if self.size == 1:  # the network runs as it is, on its own tensors
+        if self.plain:  # the network runs as it is, on its own tensors
             self.tensors: State = states[seeds[0]]
         else:
             # Under vmap a linear layer's gradient comes transposed, so its weight is stored that way too.
@@ -37,13 +39,11 @@ class Stack:
                 stacked = stacked.mT.contiguous().mT if name in linear else stacked
                 self.tensors[name] = stacked.requires_grad_(first.requires_grad)
         # [fit, ...] either way, and sharing memory with what trains.
-        self.state: State = {
-            name: t.detach()[None] if self.size == 1 else t.detach() for name, t in self.tensors.items()
-        }
+        self.state: State = {name: t.detach()[None] if self.plain else t.detach() for name, t in self.tensors.items()}
 
     def __call__(self, inputs: Inputs, explain: bool = False) -> Any:
         """Inputs and outputs are [fit, batch, ...]."""
-        if self.size == 1:
+        if self.plain:
             result = self.network(
                 {name: Nodes(*(part[0] for part in nodes)) for name, nodes in inputs.items()}, explain
             )

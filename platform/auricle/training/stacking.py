@@ -41,12 +41,14 @@ def stacks(spec: FitSpec, fits: list[Fit], size: int) -> Iterator[list[Fit]]:
             yield [group[at] for at in part]
 
 
-def train_stack(spec: FitSpec, source: Batches, targets: np.ndarray, fits: list[Fit]) -> list[FitResult]:
+def train_stack(
+    spec: FitSpec, source: Batches, targets: np.ndarray, fits: list[Fit], always_vmap: bool
+) -> list[FitResult]:
     """Train fits together, or in halves if they don't fit in memory."""
     try:
-        return Trainer(spec, source, targets, fits).run()
+        return Trainer(spec, source, targets, fits, always_vmap).run()
     except (MemoryError, RuntimeError) as error:
         if len(fits) == 1 or not out_of_memory(error):
             raise
-    half = len(fits) // 2
-    return train_stack(spec, source, targets, fits[:half]) + train_stack(spec, source, targets, fits[half:])
+    halves = fits[: len(fits) // 2], fits[len(fits) // 2 :]
+    return [result for half in halves for result in train_stack(spec, source, targets, half, always_vmap)]

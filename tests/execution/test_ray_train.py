@@ -1,4 +1,6 @@
+import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -8,7 +10,7 @@ import pytest
 
 import auricle
 from auricle import UserError
-from support import run_json
+from support import command, flags, run_json, scores, wait_until
 
 # It logs each worker's state at every evaluation, and can kill the second worker once.
 WATCHED = """
@@ -49,14 +51,10 @@ class WatchedMemory(models.Memory):
 
 
 @pytest.fixture
-def watched(quick, tmp_path):
+def watched(on_ray, tmp_path):
     (tmp_path / "watched.py").write_text(WATCHED)
     (tmp_path / "log").mkdir()
-    return quick | {"plugin": [tmp_path / "watched.py"]}
-
-
-def scores(result):
-    return pd.read_parquet(result["predictions"]).filter(regex="^(score_|predicted_)")
+    return on_ray | {"plugin": [tmp_path / "watched.py"]}
 
 
 def logs(tmp_path):
@@ -88,11 +86,11 @@ def test_an_evaluation_on_ray_train_keeps_memories_equal(voices, quick, watched,
     assert first == second and len(set(first)) == 10
 
 
-def test_a_streamed_model_predicts_what_training_reported(clips, quick, tmp_path):
+def test_a_streamed_model_predicts_what_training_reported(clips, on_ray, tmp_path):
     settings = {"model.width": 32, "training.epochs": 6, "training.learning_rate": 0.005, "compute.stream": True}
-    trained = auricle.train(clips, workers=2, set=settings, **quick)
+    trained = auricle.train(clips, workers=2, set=settings, **on_ray)
     assert trained["metrics"]["accuracy"]["mean"] > 0.85
-    assert auricle.train(clips, workers=2, set=settings, **quick)["fits"]["reused"] == 1
+    assert auricle.train(clips, workers=2, set=settings, **on_ray)["fits"]["reused"] == 1
     reported = pd.read_parquet(trained["predictions"]).head(3)
     model = shutil.copytree(trained["model"], tmp_path / "moved")
     files = [shutil.copy(Path(clips).parent / name, tmp_path) for name in reported["file"]]
@@ -105,11 +103,10 @@ def test_a_streamed_model_predicts_what_training_reported(clips, quick, tmp_path
         auricle.predict(model, [files[0], tmp_path / "bad.mp4"])
 
 
-@pytest.mark.slow
 def test_a_fine_tuned_encoder_is_saved_with_its_model(voices, workspace):
     inputs = {"first": {"encoder": "soundnet", "finetune": True, "weights": "random"}, "second": "mfcc"}
     trained = auricle.train(
-        voices, model="memory", set={"inputs": inputs, "training.epochs": 3}, workspace=workspace.root
+        voices, model="memory", set={"inputs": inputs, "training.epochs": 3}, workspace=workspace.root, local=True
     )
     reported = pd.read_parquet(trained["predictions"])
     found = auricle.predict(trained["model"], [Path(voices).parent / name for name in reported["file"]])["predictions"]
@@ -118,17 +115,30 @@ def test_a_fine_tuned_encoder_is_saved_with_its_model(voices, workspace):
 
 
 @pytest.mark.slow
-def test_a_sweep_sends_fits_to_ray_train_without_deadlock(voices, quick):
+def test_a_sweep_sends_fits_to_ray_train_without_deadlock(voices, on_ray):
     settings = {"protocol.folds": 2, "training.epochs": 2}
     result = auricle.sweep(
-        voices, model="memory", protocol="kfold", workers=2, trials=3, seeds=1, set=settings, **quick
+        voices, model="memory", protocol="kfold", workers=2, trials=3, seeds=1, set=settings, **on_ray
     )
     assert result["fits"] == {"total": 6, "reused": 0, "failed": 0}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("model", "corpus"), [("hetero", "clips"), ("hgrl", "soundscapes"), ("memory", "voices")])
-def test_one_and_two_workers_reach_the_same_quality(request, quick, model, corpus):
+def test_one_and_two_workers_reach_the_same_quality(request, on_ray, model, corpus):
     table = request.getfixturevalue(corpus)
-    one, two = (auricle.train(table, model=model, workers=n, **quick)["metrics"]["roc_auc"]["mean"] for n in (1, 2))
+    one, two = (auricle.train(table, model=model, workers=n, **on_ray)["metrics"]["roc_auc"]["mean"] for n in (1, 2))
     assert min(one, two) > 0.8 and abs(one - two) < 0.05
+
+
+@pytest.mark.slow
+def test_two_equal_train_commands_at_once(vectors, small, tmp_path):
+    options = small | {"local": False, "set": {"training.epochs": 1500}}
+    typed = command("train", vectors, *flags(options), "--json")
+    first = subprocess.Popen(typed, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    wait_until(lambda: any(small["workspace"].glob("checkpoints/*")))
+    second = subprocess.run(typed, capture_output=True, text=True)
+    output, errors = first.communicate()
+    assert (first.returncode, second.returncode) == (0, 0), errors + second.stderr
+    assert json.loads(output)["model"] == json.loads(second.stdout)["model"]
+    assert not any(small["workspace"].glob("checkpoints/**/*.safetensors"))

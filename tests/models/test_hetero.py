@@ -7,8 +7,8 @@ from torch_geometric.data import Batch
 from auricle.corpus.task import Task
 from auricle.models import Hetero
 from auricle.models.hetero.graph import cross_edges, own_edges, to_hetero_data
+from auricle.testing.generated import random_nodes
 from stock.models import CROSS, StockHetero, clip_graph
-from support import random_nodes
 
 TASK = Task(("a", "b", "c"))
 

@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 import auricle
-from auricle.cli import terminal
+from auricle.cli.terminal import print_result
 from auricle.corpus import demo
 from auricle.corpus.corpus import DataSettings
 from auricle.corpus.loading import load_corpus
@@ -47,7 +47,7 @@ def write_audioset(folder):
 
 
 @pytest.fixture(scope="module")
-def small(tmp_path_factory, corpora):
+def miniatures(tmp_path_factory, corpora):
     return {
         "hetero": write_audioset(tmp_path_factory.mktemp("audioset")),
         "hgrl": write_delta(tmp_path_factory.mktemp("delta"), 14),
@@ -85,12 +85,16 @@ def shrunk(table, ast, folder):
         ("memory_table2", 10, ["clear Acc.", "rough Acc."]),
     ],
 )
-def test_table(table, rows, columns, small, workspace, tmp_path, capsys):
+def test_table(table, rows, columns, miniatures, workspace, tmp_path, capsys):
     options = {"seeds": 1, "weights": "random", "set": {"training.epochs": 1}, "workspace": workspace.root}
-    result = auricle.evaluate(shrunk(table, small["ast"], tmp_path), data=small[table.partition("_")[0]], **options)
+    options["local"] = True
+    result = auricle.evaluate(
+        shrunk(table, miniatures["ast"], tmp_path), data=miniatures[table.partition("_")[0]], **options
+    )
     assert (len(result["rows"]), result["columns"]) == (rows, columns)
     assert all(cell["mean"] is not None for cell in result["rows"][-1]["cells"].values())
-    terminal.scores(result)
+    assert list(result.variants) == list(result.table.index) and list(result.table) == columns
+    print_result(result)
     printed = capsys.readouterr().out
     assert all(name in printed for name in [*columns, *(row["name"] for row in result["rows"]), "random weights"])
     assert ("uses the test label" in printed) == table.startswith("memory")

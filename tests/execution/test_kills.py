@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 from auricle import RunFailed
-from auricle.storage.workspace import Workspace
 from auricle.corpus import demo
+from auricle.storage.workspace import Workspace
 from support import command, run_json, tracked, wait_until
 
 
@@ -87,7 +87,7 @@ def test_twenty_kills_change_nothing(corpora, tmp_path):
             assert found.get("search") == expected.get("search")
     for kind, column in [("features", "clip"), ("fits", "key")]:
         assert sorted(stored(rough, kind, column)) == sorted(stored(calm, kind, column))
-    runs = tracked(Workspace(str(rough)))
+    runs = tracked(rough)
     assert len({run.info.run_name for run in runs}) == len(runs) == 2 + 12
     assert {run.info.status for run in runs} == {"FINISHED"}
 

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import auricle
-from auricle.cli import terminal
+from auricle.cli.terminal import print_result
 from support import tracked
 
 LABELS = ["<b>", "=1+1", "50%_&", "$\\input{x}[/red]咳"]
@@ -83,7 +83,7 @@ def test_the_csv_holds_no_formula(made):
 
 def test_the_terminal_shows_labels_as_typed(made, capsys):
     for result in made[0]:
-        terminal.scores(result)
+        print_result(result)
     printed = capsys.readouterr().out
     assert all(label in printed for label in LABELS) and "Best of 4 trials" in printed
 

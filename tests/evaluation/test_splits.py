@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from auricle import UserError
 from auricle.evaluation.splits import Protocol, Splitter, class_balanced_order
-from support import keys, labelled
+from auricle.testing.generated import labelled
+from support import keys
 
 
 def folds(corpus, name, clips=None, **settings):

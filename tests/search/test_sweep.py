@@ -1,12 +1,14 @@
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import auricle
 from auricle import UserError
 from auricle.experiment.layers import expand, resolve
-from auricle.search.space import default_space, load_space
-from support import tracked
+from auricle.search.space import load_space
+from auricle.search.study import Study
+from support import tracked, trained
 
 SPACE = """
 training.learning_rate: {choices: [0.003, 1e-9, 1e30], first: 0.003}
@@ -26,7 +28,7 @@ def test_a_sweep_races_corrects_extends_and_is_tracked(voices, options, workspac
     short = auricle.sweep(voices, trials=5, **options)
     result = auricle.sweep(voices, trials=10, **options)
     trials, search = result["search"]["trials"], result["search"]
-    assert result["run"] == short["run"] and trials[:5] == short["search"]["trials"]
+    assert trials[:5] == short["search"]["trials"] and result["fits"]["reused"] == short["fits"]["total"]
     assert {trial["state"] for trial in trials} == {"complete", "stopped", "failed"}
     for trial in trials:
         assert (trial["state"] == "failed") == (trial["parameters"]["training.learning_rate"] == 1e30)
@@ -45,6 +47,38 @@ def test_a_sweep_races_corrects_extends_and_is_tracked(voices, options, workspac
     assert {"search_balanced_accuracy", "search_balanced_accuracy_seed_std", "validation_loss"} <= set(
         first.data.metrics
     )
+
+
+def test_a_finished_sweep_never_changes(vectors, small):
+    options = small | {"name": "study"}
+    larger = auricle.sweep(vectors, trials=6, **options)
+    stored = {path: path.read_bytes() for path in Path(larger["predictions"]).parent.iterdir()}
+    smaller = auricle.sweep(vectors, trials=2, **options)
+    assert {path: path.read_bytes() for path in Path(larger["predictions"]).parent.iterdir()} == stored
+    assert [len(tracked(small["workspace"], sweep=one["run"])) for one in (larger, smaller)] == [6, 2]
+    assert trained(smaller) == 0 and auricle.sweep(vectors, trials=6, **options)["run"] == larger["run"]
+    assert len(tracked(small["workspace"])) == 2 + 6 + 2
+    assert larger["run"] in auricle.report("study", workspace=small["workspace"])["html"]  # the one that went furthest
+
+    auricle.workspace.free(["fits"], small["workspace"])  # the same trials train again, and give the same run
+    assert auricle.sweep(vectors, trials=6, **options)["run"] == larger["run"]
+    assert len(tracked(small["workspace"])) == 2 + 6 + 2
+
+
+def test_an_interrupted_sweep_is_continued_in_mlflow_too(vectors, small, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Study, "run_finals", Mock(side_effect=KeyboardInterrupt))
+        auricle.sweep(vectors, trials=3, **small)
+    (stopped,) = (run for run in tracked(small["workspace"]) if "trial" not in run.info.run_name)
+    assert (stopped.info.status, stopped.info.run_name) == ("KILLED", "memory-sweep (unfinished)")
+    result = auricle.sweep(vectors, trials=3, **small)
+    (parent,) = tracked(small["workspace"], run=result.name)
+    assert (parent.info.run_id, parent.info.status, parent.info.run_name) == (
+        stopped.info.run_id,
+        "FINISHED",
+        result.name,
+    )
+    assert len(tracked(small["workspace"])) == 4
 
 
 def test_only_finalists_get_every_seed(voices, options):
@@ -103,7 +137,7 @@ def test_a_bad_space_is_refused_before_anything_is_computed(voices, tmp_path, co
 @pytest.mark.parametrize("model", ["hetero", "hgrl", "memory", "lstm"])
 def test_shipped_spaces_give_a_whole_first_trial(model):
     experiment = resolve([expand({"model": model})])
-    space = load_space(default_space(experiment), experiment)
+    space = load_space(experiment)
     assert space.first.keys() == space.ranges.keys()
     if model == "hetero":
         paper, first = resolve([expand({"preset": "paper"})]), experiment.tried(space.first)

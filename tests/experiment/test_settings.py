@@ -1,7 +1,7 @@
 import pytest
 
 from auricle import UserError
-from auricle.api.session import Request
+from auricle.api.request import Request
 
 CLEAN = "data: {path: labels.csv}\nmodel: {name: memory, slots: 4}\ntraining: {learning_rate: 0.0001}\nseeds: 10\n"
 
@@ -14,7 +14,7 @@ def read(tmp_path):
 
     def experiment(content, **options):
         (tmp_path / "run.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Request.read(tmp_path / "run.yaml", {"workspace": tmp_path / "w", **options}).session().given
+        return Request.read({"source": tmp_path / "run.yaml", "workspace": tmp_path / "w", **options}).resolve()
 
     return experiment
 

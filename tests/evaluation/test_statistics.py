@@ -7,6 +7,7 @@ from sklearn import metrics
 
 from auricle.corpus.task import Task
 from auricle.evaluation.built_in_metrics import measure
+from auricle.evaluation.metrics import METRICS
 from auricle.evaluation.predictions import Predictions
 from auricle.evaluation.statistics import estimates, holm, paired_difference
 from auricle.search.correction import completed, corrected
@@ -64,7 +65,7 @@ def differences_found(subjects, takes, seeds, seed_effect, advantage=0.0, repeat
         pair = [
             simulated(rng, ease + rng.normal(gain, 0.3, subjects), takes, seeds, seed_effect) for gain in (advantage, 0)
         ]
-        found.append(paired_difference(*pair, "balanced_accuracy").p_value < 0.05)
+        found.append(paired_difference(*pair, METRICS["balanced_accuracy"]).p_value < 0.05)
     return np.mean(found)
 
 
@@ -104,7 +105,7 @@ def test_the_correction_removes_the_luck_of_selection_even_after_stopping():
         survivors = np.argsort(-right[:, :20].mean(1))[:4]
         plain.append(right[survivors].mean(1).max())
         raced = [trial if number in survivors else trial[:20] for number, trial in enumerate(trials)]
-        honest.append(corrected(completed(raced, 40), "balanced_accuracy")["balanced_accuracy"]["mean"])
+        honest.append(corrected(completed(raced, 40), METRICS["balanced_accuracy"])["balanced_accuracy"]["mean"])
     assert np.mean(plain) > 0.6
     assert abs(np.mean(honest) - 0.5) < 0.03
 
@@ -113,4 +114,4 @@ def test_the_correction_keeps_a_real_lead():
     rng = np.random.default_rng(0)
     trials = [by_fold(simulated(rng, np.full(40, ease), 20)) for ease in (0.2, 1.28, 0.3, 0.1)]
     raced = [trial if number == 1 else trial[:10] for number, trial in enumerate(trials)]
-    assert corrected(completed(raced, 40), "accuracy")["accuracy"]["mean"] == pytest.approx(0.9, abs=0.02)
+    assert corrected(completed(raced, 40), METRICS["accuracy"])["accuracy"]["mean"] == pytest.approx(0.9, abs=0.02)

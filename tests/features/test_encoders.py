@@ -15,15 +15,13 @@ from torchvision.models.video import s3d
 
 from auricle import UserError
 from auricle.corpus.chunks import Chunking
-from auricle.corpus.decoder import Decoder
-from auricle.corpus.demo import video_bytes
-from auricle.features import ENCODERS, catalog
+from auricle.features import ENCODERS, EncoderConfig, catalog
 from auricle.features.networks import spectral, vgg
-from auricle.features.pipeline import Pipeline
 from auricle.features.spec import FeatureSpec
 from auricle.features.weights import Download
 from auricle.plugins import load_plugins
-from support import ROOT, recording, tiny_ast, tone
+from auricle.testing import check_encoder
+from support import ROOT, tiny_ast, tone
 
 load_plugins([ROOT / "docs" / "plugin.py"])
 NOISE = np.random.default_rng(0).normal(0, 0.1, 32_000).astype(np.float32) + tone(2)
@@ -39,32 +37,28 @@ SETTINGS = {
 }
 
 
-@pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    """A quiet clip, a loud one of its length, a 50 ms one and a silent one."""
-    folder, rng = tmp_path_factory.mktemp("files"), np.random.default_rng(0)
-    for number, samples in enumerate([NOISE / 300, NOISE, NOISE[:800], NOISE * 0]):
-        pictures = rng.integers(256, size=(max(1, len(samples) // 2000), 32, 32, 3), dtype=np.uint8)
-        (folder / f"{number}.mp4").write_bytes(video_bytes(samples, pictures))
-        np.save(folder / f"{number}.npy", rng.normal(size=(max(1, len(samples) // 1600), 5)))
-    return [recording(folder / f"{number}.mp4") for number in range(4)]
-
-
-@pytest.mark.parametrize("name", ENCODERS.classes)
-def test_conformance(name, files, tmp_path):
+@pytest.mark.parametrize("name", ENCODERS.entries)
+def test_conformance(name, tmp_path):
     own = {"network": "ast", "weights": str(tiny_ast(tmp_path))} if name == "hub" else SETTINGS.get(name, {})
     encoder = ENCODERS[name](**own).pinned()
-    view, sources = FeatureSpec(encoder, Chunking()), list(map(encoder.source, files))
-    assert FeatureSpec.from_json(view.dump()).folder == view.folder
-    with Decoder() as decoder:
-        pipeline = Pipeline(view, decoder)
-        together = [chunks[0] for chunks in pipeline.run(sources)]
-        ((alone,),) = pipeline.run(sources[:1])
-    np.testing.assert_allclose(alone.values, together[0].values, atol=1e-3 * np.abs(alone.values).max())
-    assert not np.allclose(together[0].values, together[1].values)
-    assert len({chunk.values.shape[1] for chunk in together}) == 1
-    assert all(len(chunk.values) and np.isfinite(chunk.values).all() for chunk in together)
-    assert 0 <= alone.first <= alone.first + alone.step * (len(alone.values) - 1) <= 2.3
+    check_encoder(encoder)
+    spec = FeatureSpec.of(encoder, Chunking())
+    assert FeatureSpec.from_json(spec.dump()).folder == spec.folder
+
+
+def test_conformance_catches_an_encoder_that_scales_by_its_batch():
+    class ByBatch(torch.nn.Module):
+        def forward(self, samples):
+            return (samples / samples.abs().max().clamp(min=1e-6)).unfold(1, 8, 400)
+
+    class Leaky(EncoderConfig):
+        name = "leaky"
+
+        def build(self):
+            return ByBatch()
+
+    with pytest.raises(AssertionError, match="depend on its neighbours"):
+        check_encoder(Leaky)
 
 
 def run(network, samples):
@@ -221,7 +215,7 @@ def test_other_weights_give_other_features(tmp_path):
     folders = set()
     for content in (b"one", b"two"):
         (tmp_path / "sound8.pth").write_bytes(content)
-        folders.add(FeatureSpec(catalog.SoundNet(weights=str(tmp_path)).pinned(), Chunking()).folder)
+        folders.add(FeatureSpec.of(catalog.SoundNet(weights=str(tmp_path)).pinned(), Chunking()).folder)
     assert len(folders) == 2
 
 

@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +9,15 @@ from torch.nn import functional
 from torchvision.ops import sigmoid_focal_loss
 
 from auricle.models import Hgrl, Memory
-from auricle.training import fitting
+from auricle.models.collectives import share_batch_norm
+from auricle.testing.generated import dataset_of, fits_of, labelled, places_of
+from auricle.training import stacking
 from auricle.training.config import TrainingConfig
 from auricle.training.loop import Trainer
 from auricle.training.losses import binary_focal, focal
 from auricle.training.selection import Selection
 from auricle.training.stack import Adam
-from support import cells_of, dataset_of, fits_of, labelled, local_problem, train_here
+from support import local_problem, train_here
 
 MODEL = Memory(width=8, heads=2)
 TRAINING = TrainingConfig(epochs=4, batch_size=8)
@@ -76,7 +79,7 @@ def test_the_papers_schedules():
 
 def test_first_and_last_best_epochs_and_early_stopping():
     dataset = patients()
-    stack = Trainer(*local_problem(dataset, MODEL, TRAINING), fits_of(dataset, cells_of(dataset, "loso"))[:2]).stack
+    stack = Trainer(*local_problem(dataset, MODEL, TRAINING), fits_of(dataset, places_of(dataset, "loso"))[:2]).stack
     selection = Selection(stack, TrainingConfig(epochs=9, patience=3, patience_from=3))
     accuracies = [[0.5, 0.9, 0.7, 0.9, 0.8, 0.8, 1.0, 1.0, 1.0], [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.7, 0.1]]
     for epoch, pair in enumerate(zip(*accuracies), 1):
@@ -91,7 +94,7 @@ def test_first_and_last_best_epochs_and_early_stopping():
 def test_the_test_subject_changes_nothing_that_its_fold_trained(change):
     states = []
     for dataset in (patients(), patients(**change)):
-        trainer = Trainer(*local_problem(dataset, MODEL, TRAINING), fits_of(dataset, cells_of(dataset, "loso")))
+        trainer = Trainer(*local_problem(dataset, MODEL, TRAINING), fits_of(dataset, places_of(dataset, "loso")))
         trainer.run()
         states.append(trainer.stack.state)
     assert all(torch.equal(states[0][name][4], states[1][name][4]) for name in states[0])
@@ -101,7 +104,7 @@ def test_the_test_subject_changes_nothing_that_its_fold_trained(change):
 def test_a_resumed_fit_equals_an_undisturbed_one():
     model = Hgrl(embedding=8, node_width=4, hidden=4)  # it has dropout and batch norm
     dataset = patients(model)
-    problem = *local_problem(dataset, model, TRAINING), fits_of(dataset, cells_of(dataset, "loso"))[:1]
+    problem = *local_problem(dataset, model, TRAINING), fits_of(dataset, places_of(dataset, "loso"))[:1]
     interrupted, resumed = Trainer(*problem), Trainer(*problem)
     interrupted.run_epoch()
     interrupted.run_epoch()
@@ -113,9 +116,8 @@ def test_a_resumed_fit_equals_an_undisturbed_one():
 
 def test_a_diverged_fit_fails_alone():
     dataset = patients()
-    fits = fits_of(dataset, cells_of(dataset, "loso"))[:2]
-    recipe, feed, targets = local_problem(dataset, MODEL, TRAINING)
-    trainer = Trainer(recipe, feed, targets, fits)
+    fits = fits_of(dataset, places_of(dataset, "loso"))[:2]
+    trainer = Trainer(*local_problem(dataset, MODEL, TRAINING), fits)
     trainer.stack.state["model.pair.bias"][0] = torch.nan
     diverged, healthy = trainer.run()
     assert "diverged" in diverged.error
@@ -128,10 +130,10 @@ def test_a_stack_that_does_not_fit_in_memory_is_halved(monkeypatch):
             torch.empty(1 << 60 if len(self.fits) > 2 else 1)
             return super().run()
 
-    monkeypatch.setattr(fitting, "Trainer", Hungry)
+    monkeypatch.setattr(stacking, "Trainer", Hungry)
     dataset = patients()
-    outcomes = train_here(dataset, MODEL, TRAINING, fits_of(dataset, cells_of(dataset, "loso")))
-    assert [outcome.error for outcome in outcomes] == [None] * 10
+    results = train_here(dataset, MODEL, TRAINING, fits_of(dataset, places_of(dataset, "loso")))
+    assert [result.error for result in results] == [None] * 10
 
 
 def test_a_rating_is_predicted_in_its_own_units():
@@ -142,6 +144,17 @@ def test_a_rating_is_predicted_in_its_own_units():
     corpus = labelled(np.arange(200) % 2)
     corpus = replace(corpus, task=replace(corpus.task, rating=True), ratings=(500 + 100 * features[:, 0, 0, 0]))
     dataset = dataset_of(corpus, model, features)
-    (fit,) = fits_of(dataset, cells_of(dataset, "kfold"))[:1]
-    (outcome,) = train_here(dataset, model, TrainingConfig(learning_rate=0.01), [fit])
-    assert np.abs(outcome.scores[1, :, 0] - corpus.ratings[fit.test]).mean() < 30
+    (fit,) = fits_of(dataset, places_of(dataset, "kfold"))[:1]
+    (result,) = train_here(dataset, model, TrainingConfig(learning_rate=0.01), [fit])
+    assert np.abs(result.scores[1, :, 0] - corpus.ratings[fit.test]).mean() < 30
+
+
+def test_shared_batch_norm_equals_torchs():
+    torch.manual_seed(0)
+    plain = torch.nn.Sequential(torch.nn.BatchNorm2d(3))
+    shared, values = copy.deepcopy(plain), torch.randn(5, 3, 4, 2) * 2 + 1
+    share_batch_norm(shared)
+    assert type(shared[0]) is not type(plain[0])
+    for training in (True, False):
+        torch.testing.assert_close(shared.train(training)(values), plain.train(training)(values))
+    plain.load_state_dict(shared.state_dict())

@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,7 @@ from sklearn.metrics import balanced_accuracy_score
 import auricle
 from auricle import RunFailed, UserError
 from auricle.execution.private_ray import free_port
-from auricle.api import housekeeping
-from support import ROOT, tracked
+from support import tracked
 
 
 @pytest.fixture(scope="module")
@@ -78,61 +76,10 @@ def test_failed_fits_give_no_score(voices, memory):
         auricle.evaluate(voices, seeds=1, set={"training.learning_rate": 1e30}, **memory)
 
 
-FRAGILE = """
-import os, signal, torch
-from auricle import models
-
-@models.register
-class Fragile(models.Memory):
-    name = "fragile"
-    marker: str = ""
-
-    def build(self, widths, task):
-        if not self.marker:
-            torch.empty(1 << 60)
-        if not os.path.exists(self.marker):
-            os.mkdir(self.marker)
-            os.kill(os.getpid(), signal.SIGKILL)
-        return super().build(widths, task)
-"""
-
-
-def test_a_killed_worker_is_retried_and_running_out_of_memory_is_named(voices, memory, tmp_path):
-    (tmp_path / "fragile.py").write_text(FRAGILE)
-    options = memory | {"model": "fragile", "seeds": 1, "plugin": [tmp_path / "fragile.py"]}
-    survived = auricle.evaluate(voices, set={"model.marker": str(tmp_path / "died")}, **options)
-    assert (tmp_path / "died").exists()
-    assert survived["metrics"] == auricle.evaluate(voices, seeds=1, **memory)["metrics"]
-    with pytest.raises(RunFailed, match="out of memory"):
-        auricle.evaluate(voices, **options)
-
-
-def test_a_plugin_needs_no_file_on_the_workers_and_is_keyed_by_its_code(voices, workspace, tmp_path):
-    plugin = Path(shutil.copy(ROOT / "docs" / "plugin.py", tmp_path))
-    options = {"model": "gated", "encoder": "bands", "protocol": "kfold", "seeds": 1, "workspace": workspace.root}
-    plugin.write_text(plugin.read_text() + "# edited\n")
-    first = auricle.evaluate(voices, plugin=[plugin], **options)
-    assert first["metrics"]["roc_auc"]["mean"] > 0.6
-    plugin.write_text(plugin.read_text() + "# edited again\n")
-    assert auricle.evaluate(voices, plugin=[plugin], **options)["fits"]["reused"] == 0
-
-
-def test_a_plugins_trials_store_fits_where_the_driver_finds_them(voices, quick):
-    options = quick | {"model": "gated", "protocol": "kfold", "seeds": 1, "trials": 2, "set": {"training.epochs": 2}}
-    first = auricle.sweep(voices, plugin=[ROOT / "docs" / "plugin.py"], **options)
-    assert first["fits"]["total"] == sum(trial["fits"] for trial in first["search"]["trials"])
-
-
 def test_an_unreachable_mlflow_loses_nothing(voices, memory, capsys):
     result = auricle.evaluate(voices, seeds=1, tracking=f"http://127.0.0.1:{free_port()}", **memory)
     assert "MLflow could not be written to" in capsys.readouterr().err
     assert Path(result["predictions"]).exists()
-
-
-def test_a_request_that_can_never_be_met_fails_at_once(voices, memory):
-    for setting, message in [("workers", "can never start"), ("cpus", "no node has more")]:
-        with pytest.raises(UserError, match=message):
-            auricle.evaluate(voices, set={f"compute.{setting}": 4096, "model.slots": 3}, **memory)
 
 
 def test_compare_pairs_by_subject_and_refuses_what_differs(voices, memory, workspace):
@@ -153,10 +100,10 @@ def test_compare_pairs_by_subject_and_refuses_what_differs(voices, memory, works
 def test_space_can_be_seen_and_freed(voices, memory, workspace):
     options = memory | {"model": "naive_bayes", "seeds": 1}
     run = auricle.evaluate(voices, **options)["run"]
-    shown = housekeeping.show(workspace.root)
+    shown = auricle.workspace.show(workspace.root)
     assert run in shown["runs"]
     entries = [name for name in shown["bytes"] if name.startswith("fits/naive_bayes")]
-    assert sum(housekeeping.free(entries, workspace.root)["freed"].values()) > 0
+    assert sum(auricle.workspace.free(entries, workspace.root)["freed"].values()) > 0
     assert auricle.evaluate(voices, **options)["fits"]["reused"] == 0
     with pytest.raises(UserError, match="holds no"):
-        housekeeping.free([".."], workspace.root)
+        auricle.workspace.free([".."], workspace.root)

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from auricle import UserError
-from auricle.corpus import sheet
 from auricle.corpus.corpus import DataSettings
 from auricle.corpus.demo import wav_bytes
 from auricle.corpus.loading import load_corpus
+from auricle.corpus.readers import cells
 from auricle.evaluation.predictions import named
 from support import shared, tone
 
@@ -172,7 +172,7 @@ def test_a_skipped_file_takes_its_subject_with_it_aloud(folder):
 
 def test_a_table_past_the_limit_is_refused_unread(folder):
     with (folder / "labels.csv").open("wb") as file:
-        file.truncate(sheet.MAX_TABLE_BYTES + 1)
+        file.truncate(cells.MAX_TABLE_BYTES + 1)
     with pytest.raises(UserError, match="past the limit"):
         load(folder, None)
 
