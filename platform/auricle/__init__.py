@@ -1,5 +1,6 @@
 """Experiments and hyperparameter search for audio graph models."""
 
+import importlib
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +57,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
+        if name in ("features", "models", "plugins", "testing"):
+            return importlib.import_module(f"auricle.{name}")
         for module, names in _EXPORTS.items():
             if name in names:
                 return getattr(__import__(f"auricle.{module}", fromlist=[name]), name)

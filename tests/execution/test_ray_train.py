@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import auricle
-from auricle import UserError
+from auricle import RunFailed, UserError, models
 from support import command, flags, run_json, scores, wait_until
 
 # It logs each worker's state at every evaluation, and can kill the second worker once.
@@ -142,3 +142,13 @@ def test_two_equal_train_commands_at_once(vectors, small, tmp_path):
     assert (first.returncode, second.returncode) == (0, 0), errors + second.stderr
     assert json.loads(output)["model"] == json.loads(second.stdout)["model"]
     assert not any(small["workspace"].glob("checkpoints/**/*.safetensors"))
+
+
+@pytest.mark.slow
+def test_a_models_own_error_on_ray_train_is_named(vectors, small):
+    class Faulty(models.Memory):
+        def build(self, widths, task):
+            raise ValueError("bad shape")
+
+    with pytest.raises(RunFailed, match=r"(?s)1 of 1 fits failed.*ValueError: bad shape"):
+        auricle.train(vectors, **small | {"model": Faulty, "local": False})

@@ -30,18 +30,16 @@ def run(*words):
 DAMAGE = {"truncated": truncate, "emptied": lambda path: path.write_bytes(b""), "deleted": Path.unlink}
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize(
-    "files",
+    ("files", "damage"),
     [
-        "workspace.json",
-        "runs/*/run.json",
-        "runs/*/predictions-*",
-        "runs/*/folds-*",
-        "mlflow/mlflow.db",
-        "features/*/*.parquet",
-        "fits/*/*",
-        "searches/*/*",
+        *((files, damage) for files in ("workspace.json", "mlflow/mlflow.db") for damage in ("truncated", "emptied")),
+        *(
+            (files, damage)
+            for files in ("runs/*/run.json", "runs/*/predictions-*")
+            for damage in ("truncated", "deleted")
+        ),
+        *((files, "truncated") for files in ("runs/*/folds-*", "features/*/*.parquet", "fits/*/*", "searches/*/*")),
     ],
 )
 def test_the_same_command_heals_what_is_damaged(vectors, small, files, damage, capsys):

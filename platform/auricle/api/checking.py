@@ -18,7 +18,7 @@ from auricle.corpus.media import Unreadable, describe
 from auricle.errors import UserError
 from auricle.evaluation.confounds import predictive_power
 from auricle.evaluation.splits import Fold, Splitter, fold_seeds
-from auricle.execution.cost import estimate_cost
+from auricle.execution.cost import estimate_cost, torch_import_seconds
 from auricle.execution.fitter import Fitter
 from auricle.execution.local import LocalExecutor
 from auricle.experiment.config import Experiment
@@ -157,6 +157,7 @@ def _confounds(splitter: Splitter, heard: list[audit.Heard]) -> list[Tree]:
 def _estimate(
     experiment: Experiment, corpus: Corpus, folds: list[Fold], sounds: list[audit.Heard], workspace: Workspace
 ) -> Tree:
+    torch_import_seconds()
     described = sounds or audit.in_decoders(describe, [(one,) for one in corpus.recordings])
     seconds = np.array([getattr(one, "seconds", 1.0) for one in described])
     experiment, here = stages.settle_inputs(experiment, corpus), LocalExecutor(experiment.compute, workspace)

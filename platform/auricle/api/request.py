@@ -115,9 +115,11 @@ def _as_settings(options: dict[str, Any]) -> Tree:
         options["loss"] = adopt_loss(options["loss"])
     if names := _metric_names(options.pop("metric", [])):
         options |= {"metrics": names, "search.metric": names[0]}
-    for flag in ("local", "skip_bad"):  # when off, they leave an experiment file's setting alone
+    for flag in ("local", "skip_bad", "shuffle_labels"):  # when off, they leave an experiment file's setting alone
         if options.get(flag) is False:
             del options[flag]
+    if options.get("shuffle_labels") is True:  # a number picks the shuffle
+        options["shuffle_labels"] = 0
     plain = {name: str(value) if isinstance(value, Path) else value for name, value in options.items()}
     return merge(expand({_SECTIONS.get(name, "") + name: value for name, value in plain.items()}), assigned)
 

@@ -20,7 +20,7 @@ from auricle.corpus.loading import load_corpus
 from auricle.corpus.media import AUDIO_SUFFIXES, Unreadable, describe
 from auricle.errors import Damaged, UserError
 from auricle.evaluation import scoring
-from auricle.evaluation.dataset import Dataset, assemble
+from auricle.evaluation.dataset import Dataset, assemble, identifying_input
 from auricle.evaluation.record import Kind, RunRecord
 from auricle.evaluation.runs import TABLES, Run
 from auricle.evaluation.scoring import Fitted
@@ -64,10 +64,9 @@ def in_canonical_order(corpus: Corpus) -> Corpus:
 def settle(experiment: Experiment, corpus: Corpus) -> Experiment:
     """Fill in what the corpus decides, and refuse what can't work, before any feature is computed."""
     experiment = settle_protocol(experiment, corpus)
-    lead = next(iter(experiment.inputs.values())).encoder
-    Splitter(
-        corpus, np.array(clip_keys(list(map(lead.source, corpus.recordings))), object), experiment.protocol
-    ).folds()
+    encoder = identifying_input(experiment.inputs, corpus).encoder
+    clips = clip_keys([encoder.source(recording) for recording in corpus.recordings])
+    Splitter(corpus, np.array(clips, object), experiment.protocol).folds()  # only to see that it can
     return settle_inputs(experiment, corpus)
 
 

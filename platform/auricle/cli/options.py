@@ -104,8 +104,6 @@ def experiment_command(name: str, *own: str) -> Callable[..., None]:
         if source is None and context.obj is None:
             raise UserError(f"`auricle {name}` needs INPUT: a label table, a folder, an experiment file, or `demo`.")
         options |= {"set": _assignments(options["set"] or []), "defaults": context.obj or {}}
-        if options.get("shuffle_labels"):
-            options["shuffle_labels"] = 0
         deliver(lambda: getattr(auricle, name)(source or "demo", **options), as_json)
 
     keyword = inspect.Parameter.KEYWORD_ONLY

@@ -49,6 +49,12 @@ def unit_numbers(subjects: np.ndarray | None, clips: np.ndarray) -> np.ndarray:
     return pd.factorize(files if subjects is None else subjects)[0]
 
 
+def identifying_input(inputs: dict[str, FeatureSpec], corpus: Corpus) -> FeatureSpec:
+    """The input whose files tell recordings apart: one that reads the recordings themselves, if any does."""
+    sample = corpus.recordings[0]
+    return min(inputs.values(), key=lambda spec: spec.encoder.source(sample) != sample)
+
+
 def assemble(
     corpus: Corpus,
     inputs: dict[str, FeatureSpec],
@@ -76,7 +82,7 @@ def assemble(
         corpus = corpus.shuffled(shuffle_labels)
     used = {name: [spec.folder, spec.statistics] for name, spec in inputs.items()}
     key = dataset_key(inputs=used, clips=clips, labels=corpus.labels, ratings=corpus.ratings)
-    return Dataset(corpus, np.array(clips[next(iter(inputs.values())).folder], object), table, key)
+    return Dataset(corpus, np.array(clips[identifying_input(inputs, corpus).folder], object), table, key)
 
 
 def _left_out(corpus: Corpus, table: FeatureTable, bad: dict[int, str], skip_bad: bool) -> dict[int, str]:

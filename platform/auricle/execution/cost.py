@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import cache
 from typing import TypedDict
 
 import numpy as np
@@ -35,6 +36,15 @@ class Cost(TypedDict):
     disk_bytes: int
 
 
+@cache
+def torch_import_seconds() -> float:
+    """A yardstick for all start-up. Call it before anything else imports torch."""
+    started = time.perf_counter()
+    import torch  # noqa: F401
+
+    return max(1.0, time.perf_counter() - started)
+
+
 def estimate_cost(
     corpus: Corpus,
     seconds: np.ndarray,
@@ -45,10 +55,9 @@ def estimate_cost(
     local: bool,
 ) -> Cost:
     """`seconds` has each recording's length; `fits` and `unextracted` are what is still to do."""
-    started = time.perf_counter()
+    importing = torch_import_seconds()
     from auricle.hardware import computing
 
-    importing = max(1.0, time.perf_counter() - started)
     workers = 1 if local else processor.cores()
     chunking = next(iter(spec.inputs.values())).chunking
     chunks = np.round(np.maximum(seconds - chunking.seconds, 0) / chunking.hop) + 1
