@@ -11,9 +11,7 @@ import torch
 
 import auricle
 from auricle import RunFailed, UserError
-from auricle.storage.checkpoints import Checkpoints
-from auricle.storage.workspace import Workspace
-from support import ROOT, flags, run_json, scores, trained
+from support import ROOT, command, flags, run_json, scores, trained
 
 
 @pytest.mark.parametrize(("model", "corpus"), [("memory", "voices"), ("hgrl", "soundscapes"), ("linear", "voices")])
@@ -177,46 +175,54 @@ def test_code_that_cannot_travel_to_workers_is_named(vectors, small):
         auricle.evaluate(vectors, loss=loss, **small | {"local": False, "seeds": 2})
 
 
-def test_one_attempt_at_a_fit_never_deletes_anothers_checkpoint(tmp_path):
-    workspace, key = Workspace.open(tmp_path), "0" * 24
-    abandoned = Checkpoints.begin(workspace, key)
-    abandoned.save(2, b"abandoned")
-    first, second = Checkpoints.begin(workspace, key), Checkpoints.begin(workspace, key)
-    assert workspace.read(first.saved()[0]) == b"abandoned"
-    second.save(3, b"third")
-    second.save(4, b"fourth")
-    first.clear()
-    assert list(map(workspace.read, second.saved())) == [b"fourth"]
-    second.clear()
-    assert not workspace.files("checkpoints")
-
-
-def test_a_train_command_that_ends_leaves_an_equal_ones_checkpoints(vectors, small, tmp_path):
-    """The first command stops in its third epoch while a second, equal one runs to its end."""
-    options = small | {"model": "pausing", "plugin": tmp_path / "pausing.py", "set": {"training.epochs": 4}}
-    typed = [sys.executable, "-m", "auricle", "train", str(vectors), *flags(options)]
-    (tmp_path / "pausing.py").write_text(f"""
-import glob, os, subprocess
+# `act` happens once, as soon as a checkpoint is stored. Each training step is counted in the file `steps`.
+INTERRUPTING = """
+import glob, os, signal, subprocess
 from auricle import models
 
-def pause(module, inputs, output):
-    saved = lambda: glob.glob({str(small["workspace"])!r} + "/checkpoints/*/*.safetensors")
-    if saved() and not os.path.exists({str(tmp_path / "before")!r}):
-        print(*map(os.path.dirname, saved()), file=open({str(tmp_path / "before")!r}, "w"), end="", flush=True)
-        subprocess.run({typed!r}, check=True)
+def saved():
+    return glob.glob("w/checkpoints/*/*.safetensors", root_dir={folder!r})
+
+def hook(module, inputs, output):
+    if module.training:
+        print(os.getpid(), file=open({folder!r} + "/steps", "a"), flush=True)
+    if saved() and not os.path.exists({folder!r} + "/acted"):
+        open({folder!r} + "/acted", "w").close()
+        {act}
 
 @models.register
-class Pausing(models.Memory):
-    name = "pausing"
+class Interrupting(models.Memory):
+    name = "interrupting"
 
     def build(self, widths, task):
         network = super().build(widths, task)
-        network.register_forward_hook(pause)
+        network.register_forward_hook(hook)
         return network
-""")
-    result = run_json(*typed[3:])
-    assert list(map(str, small["workspace"].glob("models/*"))) == [result["model"]]
-    assert os.path.basename((tmp_path / "before").read_text()) and not any(small["workspace"].glob("checkpoints/*"))
+"""
+
+
+@pytest.fixture
+def train(vectors, small, tmp_path):
+    options = small | {"model": "interrupting", "plugin": tmp_path / "plugin.py", "set": {"training.epochs": 4}}
+    return ["train", str(vectors), *flags(options)]
+
+
+def test_a_killed_train_command_resumes_and_leaves_no_checkpoint(train, tmp_path):
+    (tmp_path / "plugin.py").write_text(INTERRUPTING.format(folder=str(tmp_path), act=KILLED))
+    assert subprocess.run(command(*train), capture_output=True).returncode == -9
+    run_json(*train)
+    steps = (tmp_path / "steps").read_text().split()
+    assert steps.count(steps[-1]) == 3 and not any(tmp_path.glob("w/checkpoints/*"))  # an epoch is one step
+
+
+def test_a_train_command_that_ends_leaves_an_equal_ones_checkpoint(train, tmp_path):
+    """The first command waits after an epoch, while a second one runs to its end."""
+    act = f"subprocess.run({command(*train)!r}, check=True); "
+    act += f"print(len(saved()), file=open({str(tmp_path / 'left')!r}, 'w'), flush=True)"
+    (tmp_path / "plugin.py").write_text(INTERRUPTING.format(folder=str(tmp_path), act=act))
+    result = run_json(*train)
+    assert (tmp_path / "left").read_text() == "1\n" and not any(tmp_path.glob("w/checkpoints/*"))
+    assert list(map(str, tmp_path.glob("w/models/*"))) == [result["model"]]
 
 
 IMPORTED_FIRST = """

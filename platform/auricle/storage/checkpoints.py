@@ -1,10 +1,15 @@
 """The state of an unfinished fit. Each attempt has a folder of its own, since equal commands may run at once."""
 
+import os
 import re
+import socket
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 
+import psutil
+
+from auricle.errors import Damaged
 from auricle.storage.workspace import Workspace
 
 
@@ -19,11 +24,12 @@ class Checkpoints:
     workspace: Workspace
     key: str
     folder: str
-    inherited: tuple[str, ...]  # what earlier attempts had saved when this one began
 
     @classmethod
     def begin(cls, workspace: Workspace, key: str) -> "Checkpoints":
-        return cls(workspace, key, f"checkpoints/{key}-{uuid.uuid4().hex[:12]}", tuple(saved_epochs(workspace, key)))
+        folder = f"checkpoints/{key}-{uuid.uuid4().hex[:12]}"
+        workspace.write(f"{folder}/owner", f"{socket.gethostname()} {os.getpid()}".encode())
+        return cls(workspace, key, folder)
 
     def saved(self) -> list[str]:
         """What this attempt can resume from, the furthest first."""
@@ -36,8 +42,17 @@ class Checkpoints:
         self.workspace.delete(set(earlier) - {name})
 
     def clear(self) -> None:
-        """Once the fit is recorded. An attempt that is still running has moved on to files of other names."""
-        system, path = self.workspace.locate(self.folder)
-        with suppress(OSError):  # `workspace free` takes what is left
-            system.delete_dir(path)
-        self.workspace.delete(self.inherited)
+        """Once the fit is recorded: this attempt's folder, and those that no running command may still need."""
+        owners = [name for name in self.workspace.files("checkpoints", "/owner") if f"/{self.key}-" in name]
+        for folder in {self.folder, *(name.removesuffix("/owner") for name in owners if self._is_over(name))}:
+            system, path = self.workspace.locate(folder)
+            with suppress(OSError):  # `workspace free` takes what is left
+                system.delete_dir(path)
+
+    def _is_over(self, owner: str) -> bool:
+        """That can be known only of a process on this machine."""
+        try:
+            host, _, process = self.workspace.read(owner).decode().partition(" ")
+            return host == socket.gethostname() and not psutil.pid_exists(int(process))
+        except (Damaged, ValueError):
+            return False
