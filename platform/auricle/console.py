@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-LOG_EVERY_SECONDS = 15
+LOG_EVERY_SECONDS, PAINT_EVERY_SECONDS = 15, 0.1
 
 _stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, force_jupyter=False)
 
@@ -40,16 +40,38 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar. A job's log gets a line now and then instead."""
-    if _stderr.is_terminal:
-        columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-        # Nothing repaints or redirects in the background, so that a debugger's prompt can share the terminal.
-        quiet = {"auto_refresh": False, "redirect_stdout": False, "redirect_stderr": False}
-        with Progress(*columns, console=_stderr, speed_estimate_period=600, **quiet) as bar:  # type: ignore[arg-type]
-            task = bar.add_task(title, total=total)
-            yield lambda count: bar.update(task, advance=count, refresh=True)
-        return
+    """Yield a function that advances a bar. A notebook or a job's log gets a line now and then instead."""
+    with _bar(title, total) if sys.stderr.isatty() else _lines(title, total) as advance:
+        yield advance
 
+
+@contextmanager
+def _bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    # Nothing repaints or redirects in the background, so that a debugger's prompt can share the terminal.
+    bar = Progress(
+        *columns,
+        console=_stderr,
+        speed_estimate_period=600,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    task, painted = bar.add_task(title, total=total), 0.0
+
+    def advance(count: int) -> None:
+        nonlocal painted
+        bar.advance(task, count)
+        if count > 1 or time.monotonic() - painted > PAINT_EVERY_SECONDS:
+            bar.refresh()
+            painted = time.monotonic()
+
+    with bar:
+        yield advance
+
+
+@contextmanager
+def _lines(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     done = 0
     started = logged = time.monotonic()
 

@@ -293,6 +293,9 @@ def test_the_example_notebook_runs_in_a_jupyter_kernel(tmp_path):
     notebook = nbformat.read(ROOT / "docs" / "example.ipynb", 4)
     nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
     shown = [output["data"] for cell in notebook.cells for output in cell.get("outputs", ()) if "data" in output]
+    assert "\x1b[2K" not in "".join(
+        output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ())
+    )
     assert sum("<table" in one.get("text/html", "") for one in shown) >= 4 and any("image/png" in one for one in shown)
 
 

@@ -111,7 +111,9 @@ class RunResult(Result):
     @property
     def title(self) -> str:
         data = self.stored.record["data"]
-        return f"{self.name}: {data['tested']} recordings, {data['folds']} folds, {data['seeds']} seeds; 95% intervals"
+        return (
+            f"{self.name}: {data['tested']} recordings, folds: {data['folds']}, seeds: {data['seeds']}, 95% intervals"
+        )
 
     @property
     def table(self) -> pd.DataFrame:

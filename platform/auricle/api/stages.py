@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -33,11 +34,13 @@ from auricle.features.spec import FeatureSpec
 from auricle.features.store import FeatureStore, clip_keys
 from auricle.reporting.tracking import Tracker
 from auricle.search.correction import honest_metrics
-from auricle.search.selection import Selection
 from auricle.storage import keys
 from auricle.storage.code import Code
 from auricle.storage.digests import digests
 from auricle.storage.workspace import Workspace
+
+if TYPE_CHECKING:  # only a sweep needs Optuna
+    from auricle.search.selection import Selection
 
 DEFAULT_SEEDS = 3
 
@@ -170,7 +173,7 @@ def score(
     fitted: Fitted,
     folds: Split,
     workspace: Workspace,
-    selection: Selection | None = None,
+    selection: "Selection | None" = None,
 ) -> Run:
     """The stored run of these results. Whatever of it is missing or damaged is written; nothing else is touched."""
     said = notes(experiment, fitted.dataset, workspace, folds)
@@ -189,7 +192,7 @@ def score(
     return run
 
 
-def _run_key(kind: Kind, experiment: Experiment, fitted: Fitted, said: list[str], selection: Selection | None) -> str:
+def _run_key(kind: Kind, experiment: Experiment, fitted: Fitted, said: list[str], selection: "Selection | None") -> str:
     dataset, corpus = fitted.dataset, fitted.dataset.corpus
     shown = {
         "kind": kind,
@@ -208,7 +211,7 @@ def _run_key(kind: Kind, experiment: Experiment, fitted: Fitted, said: list[str]
 
 
 def _record(
-    kind: Kind, key: str, experiment: Experiment, fitted: Fitted, said: list[str], selection: Selection | None
+    kind: Kind, key: str, experiment: Experiment, fitted: Fitted, said: list[str], selection: "Selection | None"
 ) -> RunRecord:
     settings = replace(experiment, inputs=fitted.dataset.table.inputs).dump()
     scores = scoring.score(fitted, experiment.metrics)

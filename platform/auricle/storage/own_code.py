@@ -15,6 +15,7 @@ from auricle.errors import UserError
 COMPUTING_LIBRARIES = frozenset(
     "av librosa numpy scipy sklearn soxr timm torch torch_geometric torchaudio torchvision transformers".split()
 )
+_BUILDERS = ("build", "checkpoint")  # methods that run only for their own model or encoder
 _PACKAGE = Path(__file__).parents[1]
 # These move, name and report results, but compute none.
 _PLUMBING = tuple(f"auricle.{name}" for name in ("console", "errors", "plugins", "privacy", "settings", "storage"))
@@ -37,7 +38,7 @@ def is_own(module: str) -> bool:
 def reachable(modules: Iterable[str], classes: Iterable[str]) -> tuple[set[str], set[str]]:
     """The files that `modules` import, directly or not, and the computing libraries that those import.
 
-    What a `build` method imports counts only for `classes`, so that editing one network keeps another's results.
+    What a class imports in a builder counts only for `classes`, so that editing one network keeps the others' results.
     """
     files, libraries, built = set[str](), set[str](), {None, *classes}
     waiting = list(modules)
@@ -53,7 +54,7 @@ def reachable(modules: Iterable[str], classes: Iterable[str]) -> tuple[set[str],
 
 @cache
 def _imports(module: str) -> list[tuple[str, str | None]]:
-    """Each imported name, with the class in whose `build` it is imported, if it is."""
+    """Each imported name, with the class whose builder imports it, if one does."""
 
     def within(node: ast.AST, builder: str | None) -> Iterator[tuple[str, str | None]]:
         if isinstance(node, ast.Import):
@@ -65,7 +66,7 @@ def _imports(module: str) -> list[tuple[str, str | None]]:
             return
         elif not isinstance(node, ast.expr):
             for child in ast.iter_child_nodes(node):
-                if isinstance(node, ast.ClassDef) and isinstance(child, ast.FunctionDef) and child.name == "build":
+                if isinstance(node, ast.ClassDef) and isinstance(child, ast.FunctionDef) and child.name in _BUILDERS:
                     yield from within(child, f"{module}.{node.name}")
                 else:
                     yield from within(child, builder)

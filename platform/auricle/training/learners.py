@@ -1,5 +1,7 @@
 """Which learner fits a model, and the code that its fits depend on."""
 
+from dataclasses import replace
+
 from auricle.models.base import ModelConfig
 from auricle.storage.code import Code
 from auricle.training.estimators import EstimatorLearner
@@ -16,4 +18,5 @@ def learner_of(model: ModelConfig) -> type[Learner]:
 
 def fit_code(model: ModelConfig, loss: Loss | None = None) -> Code:
     # The dataset says which chunks and targets a fit gets.
-    return Code.of(type(model), loss, modules=[learner_of(model).__module__, "auricle.evaluation.dataset"])
+    code = Code.of(type(model), loss, modules=[learner_of(model).__module__, "auricle.evaluation.dataset"])
+    return replace(code, libraries=code.libraries - {"av", "soxr"})  # they decode, and the features cite them
