@@ -289,6 +289,7 @@ def test_a_config_brings_its_settings(vectors, small):
     assert auricle.evaluate(vectors, **small | {"model": models.Memory(slots=3)}).name == named.name
 
 
+@pytest.mark.cluster
 def test_the_example_notebook_runs_in_a_jupyter_kernel(tmp_path):
     notebook = nbformat.read(ROOT / "docs" / "example.ipynb", 4)
     nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()

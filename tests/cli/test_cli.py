@@ -33,6 +33,7 @@ def test_a_mistake_is_one_message_and_exit_code_2(voices, tmp_path, arguments, m
     assert message in done.stderr
 
 
+@pytest.mark.cluster
 def test_a_job_with_no_input_runs_the_demo_quietly(tmp_path):
     typed = [sys.executable, ROOT / "jobs" / "sweep_memory.py", "--trials", "2", "--seeds", "1", "--json"]
     done = subprocess.run(typed, capture_output=True, text=True, cwd=tmp_path)

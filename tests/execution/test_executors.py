@@ -237,6 +237,7 @@ print([name for name in ("dashboard.py", "monitor.py", "gcs_server") if name in 
 """
 
 
+@pytest.mark.cluster
 def test_a_private_ray_keeps_to_loopback_and_starts_no_services(vectors, tmp_path):
     """Both rest on Ray's private API, so this fails when a new Ray changes it."""
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}

@@ -73,12 +73,14 @@ def test_twenty_kills_change_nothing(corpora, tmp_path):
     shared = [table, "--model", "memory", "--encoder", "vgg16", "--weights", "random", "--set", "training.epochs=2"]
     stages = [
         (["extract", *shared], "features", 6),
-        (["evaluate", *shared, "--seeds", "25"], "fits", 7),
-        (["sweep", *shared, "--seeds", "4", "--trials", "12"], "fits", 7),
+        (["evaluate", *shared, "--seeds", "45"], "fits", 7),
+        (["sweep", *shared, "--seeds", "4", "--trials", "16"], "fits", 7),
     ]
     calm, rough = tmp_path / "calm", tmp_path / "rough"
     for arguments, kind, kills in stages:
-        assert sum(interrupt([*arguments, "--workspace", rough], rough / kind, rng) for _ in range(kills)) == kills
+        assert sum(interrupt([*arguments, "--workspace", rough], rough / kind, rng) for _ in range(kills)) == kills, (
+            arguments[0]
+        )
         expected, found = (run_json(*arguments, "--workspace", place) for place in (calm, rough))
         if kind == "fits":
             pd.testing.assert_frame_equal(
@@ -88,7 +90,7 @@ def test_twenty_kills_change_nothing(corpora, tmp_path):
     for kind, column in [("features", "clip"), ("fits", "key")]:
         assert sorted(stored(rough, kind, column)) == sorted(stored(calm, kind, column))
     runs = tracked(rough)
-    assert len({run.info.run_name for run in runs}) == len(runs) == 2 + 12
+    assert len({run.info.run_name for run in runs}) == len(runs) == 2 + 16
     assert {run.info.status for run in runs} == {"FINISHED"}
 
 

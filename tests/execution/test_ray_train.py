@@ -61,6 +61,7 @@ def logs(tmp_path):
     return [pd.read_csv(tmp_path / "log" / rank, sep=" ", names=["mode", "rows", "state"]) for rank in "01"]
 
 
+@pytest.mark.cluster
 def test_two_workers_with_one_killed_equal_one_plain_fit(soundscapes, quick, watched, tmp_path):
     # Gentle, so that rounding is not amplified into a difference.
     settings = {"model.dropout": 0, "training": {"precision": "float32", "epochs": 6, "learning_rate": 1e-4}}
@@ -86,6 +87,7 @@ def test_an_evaluation_on_ray_train_keeps_memories_equal(voices, quick, watched,
     assert first == second and len(set(first)) == 10
 
 
+@pytest.mark.cluster
 def test_a_streamed_model_predicts_what_training_reported(clips, on_ray, tmp_path):
     settings = {"model.width": 32, "training.epochs": 6, "training.learning_rate": 0.005, "compute.stream": True}
     trained = auricle.train(clips, workers=2, set=settings, **on_ray)

@@ -184,6 +184,7 @@ def test_a_faulty_plugin_gets_a_message_with_its_line(vectors, small, tmp_path):
         auricle.evaluate(vectors, plugin=[tmp_path / "plugin.py"], **small)
 
 
+@pytest.mark.cluster
 def test_ray_starts_with_a_long_tmpdir_and_a_read_only_home(vectors, small):
     with tempfile.TemporaryDirectory(prefix="t" * 60) as long:
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "RAY_"))}

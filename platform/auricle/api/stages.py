@@ -110,9 +110,9 @@ def extract(corpus: Corpus, experiment: Experiment, executor: Executor) -> Datas
     workspace, data, unreadable = executor.workspace, experiment.data, dict[str, str]()
     if plan.missing:
         workspace.require_writable()
+        batches = executor.extract(plan)  # first, so that a cluster that is refused leaves nothing behind
         for folder, spec in plan.specs.items():
             FeatureStore(workspace, folder).describe(spec)
-        batches = executor.extract(plan)
         with console.progress("Features", len(plan.missing)) as advance:
             for batch in batches:
                 unreadable |= batch.unreadable
@@ -127,11 +127,11 @@ def plan_features(
     """`auto` becomes one precision for all nodes: that of the features already stored, or else the workers' own."""
 
     def planned(precision: str) -> tuple[dict[str, FeatureSpec], ExtractionPlan]:
-        chosen = {name: spec.in_precision(precision) if name in open_ else spec for name, spec in inputs.items()}
+        chosen = {name: spec.in_precision(precision) if name in undecided else spec for name, spec in inputs.items()}
         return chosen, plan_extraction(corpus.recordings, chosen.values(), executor.workspace)
 
-    open_ = {name for name, spec in inputs.items() if spec.encoder.precision == "auto"}
-    if not open_:
+    undecided = {name for name, spec in inputs.items() if spec.encoder.precision == "auto"}
+    if not undecided:
         return planned("float32")
     reduced, full = planned("bfloat16"), planned("float32")
     left_reduced, left_full = (sum(map(len, plan.missing.values())) for _, plan in (reduced, full))

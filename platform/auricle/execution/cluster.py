@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from auricle import errors
 from auricle.console import redirected
 from auricle.errors import UserError
-from auricle.execution.executor import Compute
+from auricle.execution.executor import RETRIES, Compute
 from auricle.execution.private_ray import keep_to_loopback, private_environment, without_services
 from auricle.storage.code import Code
 from auricle.storage.workspace import Workspace
@@ -87,6 +87,8 @@ def connect(compute: Compute, workspace: Workspace) -> Cluster:
 def _start(address: str | None) -> None:
     for name, value in _QUIET.items():
         os.environ.setdefault(name, value)
+    # By default, a task that Ray's memory monitor kills is retried for ever, and its stack would never be halved.
+    os.environ.setdefault("RAY_task_oom_retries", str(RETRIES))
     private = address in (None, "local")
     if private or str(address).startswith(("127.", "localhost")):
         keep_to_loopback()
