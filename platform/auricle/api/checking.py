@@ -157,7 +157,7 @@ def _confounds(splitter: Splitter, heard: list[audit.Heard]) -> list[Tree]:
 def _estimate(
     experiment: Experiment, corpus: Corpus, folds: list[Fold], sounds: list[audit.Heard], workspace: Workspace
 ) -> Tree:
-    torch_import_seconds()
+    torch_import_seconds()  # timed now, since planning the features may import torch
     described = sounds or audit.in_decoders(describe, [(one,) for one in corpus.recordings])
     seconds = np.array([getattr(one, "seconds", 1.0) for one in described])
     experiment, here = stages.settle_inputs(experiment, corpus), LocalExecutor(experiment.compute, workspace)

@@ -125,5 +125,5 @@ def _aligned(reference: Run, run: Run) -> Predictions:
         raise refuse(f"they have different folds ({theirs['fold'].nunique()} and {ours['fold'].nunique()} of them)")
     if reference.record["data"]["content"] != run.record["data"]["content"]:
         raise refuse("they were trained on different data")
-    order, own = ours.index.to_numpy(), from_frame(tables[1], run.task)
-    return Predictions(own.task, own.targets[order], own.scores[:, order], pd.factorize(own.units[order])[0], order)
+    own = from_frame(tables[1], run.task).take(ours.index.to_numpy())
+    return replace(own, units=pd.factorize(own.units)[0])
