@@ -3,37 +3,27 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import soxr
 
 from auricle.corpus.chunks import Chunk, Chunking, cut
-from auricle.corpus.media import Recording, Unreadable, check_length, open_media, origin, picture_stream, seek_before
+from auricle.corpus.media import Recording, Unreadable, check_length, open_media
+from auricle.corpus.track import Track, silence
 
-BLOCK_SAMPLES = 1 << 15
 END_SLACK_SECONDS = 0.5
 
 
 def sound_blocks(recording: Recording) -> Iterator[tuple[np.ndarray, int]]:
     """Blocks of [samples, channels] with their rate, as stored."""
     with open_media(recording) as container:
-        if not container.streams.audio:
-            raise Unreadable("it has no sound track")
-        stream = container.streams.audio[0]
-        jumped = seek_before(container, stream, recording.start)
-        frames = container.decode(stream)
-        if (first := next(frames, None)) is None:
-            raise Unreadable(f"it holds no sound{f' from {recording.start:g} s on' if jumped else ''}")
-        rate, channels = first.sample_rate, first.layout.nb_channels
-        timed = first.time is not None and (jumped or picture_stream(container) is not None)
-        position = round((first.time - origin(container)) * rate) if timed else 0
+        track = Track(container, recording)
+        rate = track.rate
         begin, end = round(recording.start * rate), None if recording.end is None else round(recording.end * rate)
-        check_length(recording, position / rate)
+        check_length(recording, track.position / rate)
         # Sound that starts after the picture is preceded by silence, as in a player.
-        for at in range(begin, min(position, end or position), BLOCK_SAMPLES):
-            yield np.zeros((min(BLOCK_SAMPLES, min(position, end or position) - at), channels), np.float32), rate
-        for block in _as_float(itertools.chain([first], frames), channels):
+        position = min(begin, track.position)
+        for block in itertools.chain(silence(track.position - position, track.channels), track.blocks()):
             wanted = block[max(0, begin - position) : None if end is None else max(0, end - position)]
             position += len(block)
             check_length(recording, position / rate)
@@ -47,13 +37,11 @@ def sound_blocks(recording: Recording) -> Iterator[tuple[np.ndarray, int]]:
             raise Unreadable(f"its sound ends at {position / rate:.2f} s, short of the stretch in the table")
 
 
-def _as_float(frames: Iterator[Any], channels: int) -> Iterator[np.ndarray]:
-    import av
-
-    converter = av.AudioResampler(format="flt", frame_size=BLOCK_SAMPLES)
-    for frame in itertools.chain(frames, [None]):
-        for converted in converter.resample(frame):
-            yield converted.to_ndarray().reshape(-1, channels)
+def holds_stretch(recording: Recording) -> bool:
+    try:
+        return sum(len(block) for block, _ in sound_blocks(recording)) > 0
+    except Unreadable:
+        return False
 
 
 def to_mono(samples: np.ndarray) -> np.ndarray:

@@ -7,13 +7,12 @@ import numpy as np
 
 from auricle.corpus.chunks import Chunk, Chunking, cut
 from auricle.corpus.media import Recording, Unreadable
-from auricle.storage.files import open_location
+from auricle.storage.files import open_file
 
 
 def embedding_chunks(recording: Recording, rate: float, chunking: Chunking) -> Iterator[Chunk]:
-    system, path = open_location(recording.path)
     try:
-        with system.open_input_file(path) as file:
+        with open_file(recording.path) as file:
             values = np.atleast_2d(np.load(io.BytesIO(file.read()), allow_pickle=False)).astype(np.float32)
     except (OSError, ValueError, EOFError) as error:
         raise Unreadable(f"it is not a .npy array of numbers ({error})") from None

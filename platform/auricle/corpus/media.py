@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from auricle.storage.files import open_location
+from auricle.storage.files import open_file
 
 MAX_SECONDS = 24 * 3600
 AUDIO_SUFFIXES = set(".wav .wave .w64 .flac .mp3 .ogg .oga .opus .m4a .aac .aif .aiff .caf .wma .amr .au .sph".split())
@@ -52,9 +52,8 @@ class Description:
 def open_media(recording: Recording) -> Iterator[Any]:
     import av
 
-    system, path = open_location(recording.path)
     try:
-        with system.open_input_file(path) as file:
+        with open_file(recording.path) as file:
             if not file.size():
                 raise Unreadable("the file is empty")
             with av.open(file, "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
@@ -65,16 +64,27 @@ def open_media(recording: Recording) -> Iterator[Any]:
         raise Unreadable(f"it can't be read ({error})") from None
 
 
-def picture_stream(container: Any) -> Any:
-    """The first moving picture; cover art doesn't count."""
+def _default(streams: list[Any]) -> Any:
     import av
 
-    return next((s for s in container.streams.video if av.stream.Disposition.attached_pic not in s.disposition), None)
+    return min(streams, key=lambda stream: av.stream.Disposition.default not in stream.disposition, default=None)
+
+
+def sound_stream(container: Any) -> Any:
+    """The track that a player starts with."""
+    return _default(list(container.streams.audio))
+
+
+def picture_stream(container: Any) -> Any:
+    """The moving picture that a player starts with; cover art doesn't count."""
+    import av
+
+    return _default([s for s in container.streams.video if av.stream.Disposition.attached_pic not in s.disposition])
 
 
 def origin(container: Any) -> float:
     """The timestamp, in seconds, that a player shows as 0:00."""
-    streams = [*container.streams.audio[:1], picture_stream(container)]
+    streams = [sound_stream(container), picture_stream(container)]
     return min((float(s.start_time * s.time_base) for s in streams if s and s.start_time is not None), default=0.0)
 
 
@@ -92,7 +102,7 @@ def check_length(recording: Recording, seconds: float) -> None:
 
 def describe(recording: Recording) -> Description:
     with open_media(recording) as container:
-        sound = container.streams.audio[0] if container.streams.audio else None
+        sound = sound_stream(container)
         return Description(
             (container.duration or 0) / 1e6,
             sound.rate if sound else None,

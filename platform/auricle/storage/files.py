@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pyarrow as pa
 from pyarrow import fs
 
 from auricle.errors import UserError
@@ -64,6 +65,14 @@ def open_location(location: str) -> tuple[fs.FileSystem, str]:
     scheme, _, rest = location.partition("://")
     path, _, query = rest.partition("?")
     return _bucket(f"{scheme}://{path.partition('/')[0]}?{query}"), path.rstrip("/")
+
+
+def open_file(location: str) -> pa.NativeFile:
+    """A user's file, for reading. Its name need not be UTF-8."""
+    if not is_remote(location):
+        return pa.OSFile(os.fsencode(location))
+    system, path = open_location(location)
+    return system.open_input_file(path)
 
 
 @cache
