@@ -19,9 +19,10 @@ _EXPORTS = {
     "api.evaluating": ["evaluate"],
     "api.extracting": ["extract"],
     "api.predicting": ["predict"],
-    "api.results": ["Audit", "Comparison", "Estimate", "Extraction", "Predicted", "ReportFiles"],
+    "api.results": ["Audit", "Comparison", "CorpusTable", "Estimate", "Extraction", "Predicted", "ReportFiles"],
     "api.run_results": ["RunResult", "SweepResult", "TrainResult", "open_run"],
     "api.sweeping": ["sweep"],
+    "api.tabulating": ["table"],
     "api.training": ["train"],
     "api.viewing": ["report", "ui"],
     "evaluation.metrics": ["Metric", "register_metric"],
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from auricle.api.predicting import predict as predict
     from auricle.api.results import Audit as Audit
     from auricle.api.results import Comparison as Comparison
+    from auricle.api.results import CorpusTable as CorpusTable
     from auricle.api.results import Estimate as Estimate
     from auricle.api.results import Extraction as Extraction
     from auricle.api.results import Predicted as Predicted
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
     from auricle.api.run_results import TrainResult as TrainResult
     from auricle.api.run_results import open_run as open_run
     from auricle.api.sweeping import sweep as sweep
+    from auricle.api.tabulating import table as table
     from auricle.api.training import train as train
     from auricle.api.viewing import report as report
     from auricle.api.viewing import ui as ui

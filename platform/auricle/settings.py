@@ -49,8 +49,8 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Tree:
     merged = dict(base)
     for key, value in changes.items():
         head, _, rest = str(key).partition(".")
-        # Class names may hold dots, and a hierarchy or a search space is replaced as a whole.
-        if rest or (isinstance(value, Mapping) and head not in ("hierarchy", "space")):
+        # Class names may hold dots, and a hierarchy, a renaming or a search space is replaced as a whole.
+        if rest or (isinstance(value, Mapping) and head not in ("hierarchy", "rename", "space")):
             below = merged.get(head)
             value = merge(below if isinstance(below, Mapping) else {}, {rest: value} if rest else value)
         merged[head] = value

@@ -12,11 +12,15 @@ from auricle.api import stages
 from auricle.api.request import Input, Location, Request, command
 from auricle.api.results import Audit
 from auricle.corpus import audit
+from auricle.corpus.copies import sound_numbers
 from auricle.corpus.corpus import Corpus
-from auricle.corpus.loading import load_corpus
+from auricle.corpus.decoder import in_decoders
+from auricle.corpus.likeness import SILENT_PEAK
+from auricle.corpus.loading import unlisted_recordings
 from auricle.corpus.media import Unreadable, describe
 from auricle.errors import UserError
 from auricle.evaluation.confounds import predictive_power
+from auricle.evaluation.coverage import class_gaps
 from auricle.evaluation.splits import Fold, Splitter, fold_seeds
 from auricle.execution.cost import estimate_cost, torch_import_seconds
 from auricle.execution.fitter import Fitter
@@ -38,6 +42,12 @@ def check(
     subject: str | None = None,
     rating: str | None = None,
     data: Input | None = None,
+    pattern: str | None = None,
+    join: Input | Sequence[Input] | None = None,
+    test: Input | None = None,
+    where: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] | None = None,
+    rename: Mapping[str, str] | None = None,
     model: object = None,
     protocol: str | None = None,
     seeds: int | None = None,
@@ -46,6 +56,8 @@ def check(
     preset: str | None = None,
     set: Mapping[str, Any] | None = None,
     skip_bad: bool = False,
+    skip_unlabelled: bool = False,
+    skip_duplicates: bool = False,
     name: str | None = None,
     plugin: Location | Sequence[Location] = (),
     workspace: Location | None = None,
@@ -57,13 +69,14 @@ def check(
     """Find what would spoil a result, without training anything that is kept. It starts no Ray."""
     request = Request.read(locals() | {"skip_bad": True})
     experiment = request.resolve(*(variant.set for variant in request.source.variants[:1]))
-    listed = load_corpus(experiment.data, request.frame)
+    listed = stages.load_as_listed(request, experiment)
     experiment = stages.settle_protocol(experiment, listed)
     heard, causes = _listen(listed, experiment)
     corpus = stages.in_canonical_order(listed.without(causes))
     assert corpus.positions is not None
     sounds = list(np.array(list(heard.values()))[corpus.positions]) if heard else []
-    splitter = Splitter(corpus, np.array(clip_keys(corpus.recordings), object), experiment.protocol)
+    files = sound_numbers(stages.sources(experiment, corpus))
+    splitter = Splitter(corpus, np.array(clip_keys(corpus.recordings), object), experiment.protocol, files)
     folds, estimate, problems = _plan(experiment, splitter, sounds, request.workspace)
     names = list(map(str, listed.recordings))
     return Audit(
@@ -71,9 +84,10 @@ def check(
         subjects=None if corpus.subjects is None else len(np.unique(corpus.subjects)),
         seconds=sum(one.seconds for one in sounds),
         unreadable=[{"file": file, "cause": cause} for file, cause in corpus.left_out],
-        silent=[names[row] for row, one in heard.items() if one.peak < audit.SILENT_PEAK],
+        unlisted=list(unlisted_recordings(listed).values()),
+        silent=[names[row] for row, one in heard.items() if one.peak < SILENT_PEAK],
         clipped=[names[row] for row, one in heard.items() if one.clipped > audit.CLIPPED_SHARE],
-        duplicates=[_duplicate(listed, rows) for rows in audit.duplicates(listed.recordings, heard)],
+        duplicates=_duplicates(corpus, audit.duplicates(corpus.recordings, files, sounds)),
         classes=_class_counts(corpus, np.arange(len(corpus))),
         protocol=experiment.protocol.name,
         folds=[_fold(corpus, fold) for fold in folds],
@@ -90,7 +104,7 @@ def _listen(corpus: Corpus, experiment: Experiment) -> tuple[dict[int, audit.Hea
     if not any(encoder.modality == "audio" and encoder.name != "precomputed" for encoder in encoders):
         return heard, causes
     with console.progress("Listening", len(corpus)) as advance:
-        for row, result in enumerate(audit.in_decoders(audit.listen, [(one,) for one in corpus.recordings])):
+        for row, result in enumerate(in_decoders(audit.listen, [(one,) for one in corpus.recordings])):
             if isinstance(result, Unreadable):
                 causes[row] = str(result)
             else:
@@ -103,14 +117,20 @@ def _plan(
     experiment: Experiment, splitter: Splitter, sounds: list[audit.Heard], workspace: Workspace
 ) -> tuple[list[Fold], Tree | None, list[str]]:
     """The folds and their cost, or what stands in the way. Neither may cost the user the rest of the audit."""
+    if question := stages.subject_question(experiment, splitter.corpus):
+        return [], None, [question]
     try:
         folds = splitter.folds()
     except UserError as error:
         return [], None, [str(error)]
     try:
-        return folds, _estimate(experiment, splitter.corpus, folds, sounds, workspace), []
+        gaps = class_gaps(splitter.corpus, folds, splitter.groups)
+    except UserError as error:
+        return folds, None, [str(error)]
+    try:
+        return folds, _estimate(experiment, splitter.corpus, folds, sounds, workspace), gaps
     except UserError as error:  # such as missing weights
-        return folds, None, [f"There is no estimate: {error}"]
+        return folds, None, [*gaps, f"There is no estimate: {error}"]
 
 
 def _class_counts(corpus: Corpus, rows: np.ndarray) -> dict[str, int]:
@@ -128,7 +148,13 @@ def _fold(corpus: Corpus, fold: Fold) -> Tree:
     }
 
 
-def _duplicate(corpus: Corpus, rows: list[int]) -> Tree:
+def _duplicates(corpus: Corpus, groups: list[list[int]]) -> list[Tree]:
+    """In the order of the user's table."""
+    listed = [np.array(rows)[corpus.as_listed(np.array(rows))] for rows in groups]
+    return [_duplicate(corpus, listed[at]) for at in corpus.as_listed(np.array([rows[0] for rows in listed], int))]
+
+
+def _duplicate(corpus: Corpus, rows: np.ndarray) -> Tree:
     columns = {"subjects": corpus.subjects, "splits": corpus.splits, "folds": corpus.folds, "labels": corpus.labels}
     across = [
         name for name, values in columns.items() if values is not None and (values[rows] != values[rows[0]]).any()
@@ -144,7 +170,11 @@ def _confounds(splitter: Splitter, heard: list[audit.Heard]) -> list[Tree]:
     measured = {"duration": "seconds", "sample rate": "sample_rate", "channels": "channels", "level": "level"}
     columns = {name: pd.Series([getattr(one, field) for one in heard]) for name, field in measured.items()}
     columns["file type"] = pd.Series([Path(recording.name).suffix.lower() for recording in corpus.recordings])
-    columns |= {name if name not in columns else f"{name} (column)": values for name, values in corpus.other.items()}
+    sides = {
+        name: pd.Series(side) for name, side in (("split", corpus.splits), ("fold", corpus.folds)) if side is not None
+    }
+    given = sides | dict(corpus.unused_columns().items())
+    columns |= {name if name not in columns else f"{name} (column)": values for name, values in given.items()}
     folds = splitter.kfold(np.arange(len(corpus)), count)
     scored = [
         {"column": name, **predictive_power(values, corpus, folds, splitter.groups)}
@@ -158,7 +188,7 @@ def _estimate(
     experiment: Experiment, corpus: Corpus, folds: list[Fold], sounds: list[audit.Heard], workspace: Workspace
 ) -> Tree:
     torch_import_seconds()  # timed now, since planning the features may import torch
-    described = sounds or audit.in_decoders(describe, [(one,) for one in corpus.recordings])
+    described = sounds or in_decoders(describe, [(one,) for one in corpus.recordings])
     seconds = np.array([getattr(one, "seconds", 1.0) for one in described])
     experiment, here = stages.settle_inputs(experiment, corpus), LocalExecutor(experiment.compute, workspace)
     seeds = experiment.seeds or stages.DEFAULT_SEEDS

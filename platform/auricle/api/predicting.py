@@ -9,9 +9,11 @@ import pandas as pd
 from auricle.api.request import Location, command
 from auricle.api.results import Predicted
 from auricle.api.run_results import RunResult
-from auricle.corpus.locate import join, media_files
+from auricle.corpus.corpus import DataSettings
+from auricle.corpus.header import recordings_sheet
+from auricle.corpus.locate import Locator, as_shown, join, media_files
 from auricle.corpus.media import Recording
-from auricle.corpus.sheet import frame_sheet
+from auricle.corpus.readers.tables import frame_table
 from auricle.errors import UserError
 from auricle.evaluation.predictions import score_frame
 from auricle.inference.saved import SavedModel
@@ -31,7 +33,7 @@ def recordings_at(files: Sequence[str | Path]) -> list[Recording]:
             raise UserError(f"{name} is not a file. Check the path.")
     if not names:
         raise UserError("There is nothing to score. Give recordings, or a folder that holds some.")
-    return [Recording(name, name if is_remote(name) else os.path.abspath(name)) for name in names]
+    return [Recording(as_shown(name), name if is_remote(name) else os.path.abspath(name)) for name in names]
 
 
 @command
@@ -51,8 +53,8 @@ def predict(
         raise UserError("This result holds no model, since only `train` saves one. Give what `auricle.train` returned.")
     folder = str(model["model"] if isinstance(model, RunResult) else model)
     if isinstance(files, pd.DataFrame):
-        sheet = frame_sheet(files)
-        files = sheet.filled(sheet.file_column)
+        sheet = recordings_sheet(frame_table("The DataFrame", files), DataSettings(), Locator("."), [])
+        files = sheet.files
     recordings = recordings_at([files] if isinstance(files, str | Path) else list(files))
     saved = SavedModel(folder, None if weights is None else str(weights))
     frame = score_frame(saved.spec.task, saved.scores(recordings))

@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 import pandas as pd
 
 from auricle import console
+from auricle.api.results import CorpusTable
 from auricle.corpus.demo import DEMOS, demo_settings
 from auricle.errors import UserError, Vanished, choose_from
 from auricle.evaluation.metrics import Metric, MetricFunction, adopt_metric
@@ -27,14 +28,16 @@ DEMO = "demo"
 RESTARTS = 2
 
 Location: TypeAlias = str | Path
-Input: TypeAlias = str | Path | pd.DataFrame
+Input: TypeAlias = str | Path | pd.DataFrame | CorpusTable
 Metrics: TypeAlias = str | Metric | MetricFunction | Sequence[str | Metric | MetricFunction]
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_DATA_FLAGS = ("skip_bad", "skip_unlabelled", "skip_duplicates", "shuffle_labels")
 _SECTIONS = {
-    **dict.fromkeys(("label", "subject", "rating", "skip_bad", "shuffle_labels"), "data."),
+    **dict.fromkeys(("label", "subject", "rating", "pattern", "join", "test", "where", "columns", "rename"), "data."),
+    **dict.fromkeys(_DATA_FLAGS, "data."),
     **dict.fromkeys(("trials", "time", "space"), "search."),
     **dict.fromkeys(("workers", "address", "local"), "compute."),
 }
@@ -66,19 +69,17 @@ class Request:
     source: Source
     below: list[Tree]  # the layers under a variant's
     typed: Tree  # the options
-    frame: pd.DataFrame | None
+    frames: dict[str, pd.DataFrame]  # under the names that stand for them in the settings
 
     @classmethod
-    def read(cls, arguments: Mapping[str, Any]) -> "Request":
+    def read(cls, arguments: Mapping[str, Any], needs_workspace: bool = True) -> "Request":
         """`arguments` are those of a public function, by name."""
         options = {name: value for name, value in arguments.items() if value is not None}
         load_plugins(options.pop("plugin", ()))
+        frames = _take_frames(options)
         source, location = options.pop("source", None), options.pop("workspace", None)
-        frame = options.pop("data") if isinstance(options.get("data"), pd.DataFrame) else None
         defaults = expand(options.pop("defaults", {}))
         typed = _as_settings(options)
-        if isinstance(source, pd.DataFrame):
-            return cls(Workspace.open(location), Source({}), [defaults], typed, source)
         if not isinstance(source, str | Path):
             raise UserError(
                 f"INPUT is a {type(source).__name__}. Give a DataFrame, or the path of a table or a folder."
@@ -89,8 +90,9 @@ class Request:
             console.say("Running on generated demo data. For your own, give a label table.")
             found = Source(expand(demo_settings(family if family in DEMOS else "memory", workspace)))
         else:
-            found, workspace = read_source(source), Workspace.open(location)
-        return cls(workspace, found, [defaults, found.settings], typed, frame)
+            found = read_source(source)
+            workspace = Workspace.open(location) if needs_workspace else Workspace(str(location))
+        return cls(workspace, found, [defaults, found.settings], typed, frames)
 
     def resolve(self, *changes: Tree) -> Experiment:
         """The settings, with a variant's `changes` laid under the options."""
@@ -106,6 +108,25 @@ class Request:
         return any(key in layer.get(section, {}) for layer in (*self.below, self.typed))
 
 
+def _take_frames(options: dict[str, Any]) -> dict[str, pd.DataFrame]:
+    """Put a name in the place of each DataFrame among the options."""
+    frames: dict[str, pd.DataFrame] = {}
+
+    def named(given: Any, name: str) -> Any:
+        if isinstance(given, pd.DataFrame | CorpusTable):
+            frames[name] = given.table if isinstance(given, CorpusTable) else given
+            return name
+        return str(given) if isinstance(given, Path) else given
+
+    for option, name in (("source", "The DataFrame"), ("data", "The DataFrame"), ("test", "The test DataFrame")):
+        if option in options:
+            options[option] = named(options[option], name)
+    if "join" in options:
+        tables = options["join"] if isinstance(options["join"], list | tuple) else [options["join"]]
+        options["join"] = [named(table, f"The joined DataFrame {n + 1}") for n, table in enumerate(tables)]
+    return frames
+
+
 def _as_settings(options: dict[str, Any]) -> Tree:
     """The options as a layer of settings. Python objects are registered, and stand in it by their names."""
     assigned = expand(options.pop("set", {}))
@@ -115,7 +136,7 @@ def _as_settings(options: dict[str, Any]) -> Tree:
         options["loss"] = adopt_loss(options["loss"])
     if names := _metric_names(options.pop("metric", [])):
         options |= {"metrics": names, "search.metric": names[0]}
-    for flag in ("local", "skip_bad", "shuffle_labels"):  # when off, they leave an experiment file's setting alone
+    for flag in ("local", *_DATA_FLAGS):  # when off, they leave an experiment file's setting alone
         if options.get(flag) is False:
             del options[flag]
     if options.get("shuffle_labels") is True:  # a number picks the shuffle

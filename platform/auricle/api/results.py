@@ -64,6 +64,24 @@ class Result(dict[str, Any]):
         return f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(self.title)}</b>{table}{notes}</div>'
 
 
+class CorpusTable(Result):
+    """Every cell is text."""
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, notes: list[str]) -> "CorpusTable":
+        names = list(table.columns)
+        rows = [dict(zip(names, cells)) for cells in zip(*(table[name].tolist() for name in names))]
+        return cls(columns=names, rows=rows, notes=notes)
+
+    @property
+    def title(self) -> str:
+        return f"{len(self['rows'])} recordings"
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self["rows"], columns=self["columns"])
+
+
 class Extraction(Result):
     @property
     def features(self) -> dict[str, str]:
@@ -121,6 +139,7 @@ class Audit(Result):
     def table(self) -> pd.DataFrame:
         findings = {
             "unreadable": [one["file"] for one in self["unreadable"]],
+            "in no row": self["unlisted"],
             "silent": self["silent"],
             "clipped": self["clipped"],
             "duplicates": [" = ".join(group["files"]) for group in self["duplicates"]],

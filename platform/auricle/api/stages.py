@@ -14,15 +14,20 @@ import numpy as np
 
 from auricle import console, processor
 from auricle.api.request import DEMO, Request
+from auricle.corpus.copies import sound_numbers
 from auricle.corpus.corpus import Corpus
 from auricle.corpus.decoder import Decoder
-from auricle.corpus.labels import natural
 from auricle.corpus.loading import load_corpus
-from auricle.corpus.media import AUDIO_SUFFIXES, Unreadable, describe
-from auricle.errors import Damaged, UserError
+from auricle.corpus.locate import as_shown, base_name, kind_of
+from auricle.corpus.media import AUDIO_SUFFIXES, Recording, Unreadable, describe
+from auricle.corpus.overlaps import refuse_overlap
+from auricle.corpus.subjects import ask_for_subject, subject_candidates
+from auricle.corpus.values import natural
+from auricle.errors import Damaged, UserError, bullets
 from auricle.evaluation import scoring
+from auricle.evaluation.coverage import class_gaps
 from auricle.evaluation.dataset import Dataset, assemble, identifying_input
-from auricle.evaluation.record import Kind, RunRecord
+from auricle.evaluation.record import NO_SUBJECTS, Kind, RunRecord
 from auricle.evaluation.runs import TABLES, Run
 from auricle.evaluation.scoring import Fitted
 from auricle.evaluation.splits import Split, Splitter, fold_seeds
@@ -46,7 +51,20 @@ DEFAULT_SEEDS = 3
 
 
 def load(request: Request, experiment: Experiment) -> Corpus:
-    return in_canonical_order(load_corpus(experiment.data, request.frame))
+    return in_canonical_order(load_as_listed(request, experiment))
+
+
+def load_as_listed(request: Request, experiment: Experiment) -> Corpus:
+    """The recordings that exist, and that have every array which an input reads from beside them."""
+    corpus, causes = load_corpus(experiment.data, request.frames), {}
+    for spec in experiment.inputs.values():
+        for row, recording in enumerate(corpus.recordings):
+            if (source := spec.encoder.source(recording)) is not recording and kind_of(source.path) is None:
+                causes[row] = f"it has no {as_shown(base_name(source.path))} beside it"
+    if causes and not experiment.data.skip_bad:
+        named = bullets(f"{name}: {cause}" for name, cause in corpus.listed(causes))
+        raise UserError(f"{len(causes)} recordings lack their embeddings:{named}Add them, or give --skip-bad.")
+    return corpus.without(causes)
 
 
 def in_canonical_order(corpus: Corpus) -> Corpus:
@@ -67,10 +85,33 @@ def in_canonical_order(corpus: Corpus) -> Corpus:
 def settle(experiment: Experiment, corpus: Corpus) -> Experiment:
     """Fill in what the corpus decides, and refuse what can't work, before any feature is computed."""
     experiment = settle_protocol(experiment, corpus)
-    encoder = identifying_input(experiment.inputs, corpus).encoder
-    clips = clip_keys([encoder.source(recording) for recording in corpus.recordings])
-    Splitter(corpus, np.array(clips, object), experiment.protocol).folds()  # only to see that it can
+    if question := subject_question(experiment, corpus):
+        raise UserError(question)
+    splitter = Splitter(corpus, np.array(clip_keys(sources(experiment, corpus)), object), experiment.protocol)
+    for gap in class_gaps(corpus, splitter.folds(), splitter.groups):
+        console.say(f"Note: {gap}")
     return settle_inputs(experiment, corpus)
+
+
+def sources(experiment: Experiment, corpus: Corpus) -> list[Recording]:
+    """The files that tell recordings apart."""
+    return list(map(identifying_input(experiment.inputs, corpus).encoder.source, corpus.recordings))
+
+
+def subject_question(experiment: Experiment, corpus: Corpus) -> str | None:
+    """What to ask before making folds without subjects, if anything in the corpus could be one."""
+    is_answered = corpus.subjects is not None or experiment.data.subject is not None
+    if is_answered or experiment.protocol.name in ("split", "folds"):
+        return None
+    return ask_for_subject(candidates) if (candidates := subject_candidates(corpus)) else None
+
+
+def protocol_of(experiment: Experiment, corpus: Corpus) -> str:
+    """Its name, once the corpus's own split or folds are known to be fit for it."""
+    name = experiment.protocol.resolved(corpus)
+    if (sides := {"split": corpus.splits, "folds": corpus.folds}.get(name)) is not None:
+        refuse_overlap(corpus, sides, name.removesuffix("s"))
+    return name
 
 
 def settle_protocol(experiment: Experiment, corpus: Corpus) -> Experiment:
@@ -80,7 +121,7 @@ def settle_protocol(experiment: Experiment, corpus: Corpus) -> Experiment:
     for metric in experiment.metrics:
         if not metric.applies_to(task):
             raise UserError(f"The metric {metric.name} takes {metric.takes}, which this model doesn't predict here.")
-    return experiment.with_protocol(experiment.protocol.resolved(corpus))
+    return experiment.with_protocol(protocol_of(experiment, corpus))
 
 
 def settle_inputs(experiment: Experiment, corpus: Corpus) -> Experiment:
@@ -142,8 +183,10 @@ def plan_features(
 
 
 def split(dataset: Dataset, experiment: Experiment) -> Split:
-    splitter = Splitter(dataset.corpus, dataset.clips, experiment.protocol)
-    return Split(splitter, splitter.folds())
+    sounds = sound_numbers(sources(experiment, dataset.corpus))
+    splitter = Splitter(dataset.corpus, dataset.clips, experiment.protocol, sounds)
+    folds = splitter.folds()
+    return Split(splitter, folds, tuple(class_gaps(dataset.corpus, folds, splitter.groups)))
 
 
 def fit(fitter: Fitter, experiment: Experiment, folds: Split) -> Fitted:
@@ -159,8 +202,18 @@ def notes(experiment: Experiment, dataset: Dataset, workspace: Workspace, folds:
     encoders = [spec.encoder for spec in experiment.inputs.values()]
     random = sorted({encoder.name for encoder in encoders if getattr(encoder, "weights", "") == "random"})
     untrained = [f"The encoder {name} has random weights, not pretrained ones." for name in random]
-    of_folds = folds.splitter.notes if folds else []
-    return [*generated, *dataset.corpus.notes, *of_folds, *experiment.model.notes(), *untrained]
+    no_subjects = [NO_SUBJECTS] if folds and dataset.corpus.subjects is None else []
+    of_folds = [*folds.splitter.notes, *folds.notes] if folds else []
+    of_model = [*_unused_rating(experiment, dataset.corpus), *experiment.model.notes()]
+    return [*no_subjects, *generated, *dataset.corpus.notes, *of_folds, *of_model, *untrained]
+
+
+def _unused_rating(experiment: Experiment, corpus: Corpus) -> list[str]:
+    could_learn_one = experiment.model.task(replace(corpus.task, rating=True)).rating
+    names = [name for name in corpus.unused_columns() if name.lower() == "rating"]
+    if not could_learn_one or experiment.data.rating or corpus.task.rating:
+        return []
+    return [f"The column {name!r} is not a target; --rating {name} makes it one." for name in names]
 
 
 def run_start(experiment: Experiment, kind: Kind) -> str:

@@ -15,6 +15,10 @@ cluster_app = typer.Typer(help="Start or stop a private Ray head for `ray job su
 app.add_typer(workspace_app, name="workspace")
 app.add_typer(cluster_app, name="cluster")
 
+_FOR_RUNS = ("seeds", "encoder", "weights", "preset", "name", "local", "address", "tracking")
+app.command("table", help="Print the corpus as it is understood, as CSV.")(
+    experiment_command("table", without=_FOR_RUNS)
+)
 _FITTING = ("metric", "loss", "workers")
 for _name, _help, _own in [
     ("check", "Audit the data and state what a run would cost.", ()),

@@ -29,9 +29,17 @@ Tracking = Annotated[
 
 SHARED = {
     "label": _option(str | None, "The column of labels, or 0/1 columns as a,b,c. Default: label.", metavar="COLUMN"),
-    "subject": _option(str | None, "The column of people, who are never split across sides.", metavar="COLUMN"),
+    "subject": _option(
+        str | None, "The column of people, who are never split across sides, or `none`.", metavar="COLUMN"
+    ),
     "rating": _option(str | None, "A column of numbers for HGRL to predict too.", metavar="COLUMN"),
     "data": _option(str | None, "The table or folder, when INPUT is an experiment file.", metavar="PATH"),
+    "pattern": _option(str | None, "Columns from the end of each path, as in '{subject}_{label}_{}'.", metavar="TEXT"),
+    "join": _option(list[str] | None, "Add a table's columns, matched on one that both have.", metavar="TABLE"),
+    "test": _option(str | None, "A second table or folder, whose rows are the test split.", metavar="INPUT"),
+    "where": _option(list[str] | None, "Keep the rows that meet a comparison, such as 'age<30'.", metavar="TEXT"),
+    "columns": _option(str | None, "For a table with no header: its columns' names.", metavar="A,B,C"),
+    "rename": _option(list[str] | None, "Rename a class. Classes with one name merge.", metavar="OLD=NEW"),
     "model": _option(str | None, "hetero (default), hgrl, memory or a baseline.", metavar="NAME"),
     "protocol": _option(
         str | None, "loso, losgo, kfold, split, folds or nested. Default: by the columns.", metavar="NAME"
@@ -42,6 +50,8 @@ SHARED = {
     "preset": _option(str | None, "`paper` gives the published settings.", metavar="NAME"),
     "set": _option(list[str] | None, "Any setting, such as model.width=256.", metavar="KEY=VALUE"),
     "skip_bad": _option(bool | None, "Leave out unreadable files, and say so in every result.", "--skip-bad"),
+    "skip_unlabelled": _option(bool | None, "Leave out rows that have no label.", "--skip-unlabelled"),
+    "skip_duplicates": _option(bool | None, "Keep one of each recording's copies.", "--skip-duplicates"),
     "name": _option(str | None, "The start of the run's name.", metavar="TEXT"),
     "plugin": Plugin,
     "workspace": WorkspaceOption,
@@ -95,7 +105,16 @@ def _assignments(texts: list[str]) -> dict[str, Any]:
     }
 
 
-def experiment_command(name: str, *own: str) -> Callable[..., None]:
+def _renamings(texts: list[str]) -> dict[str, str]:
+    """Several may share one option, as in W=anger,F=joy."""
+    pairs = [pair for text in texts for pair in (text.split(",") if text.count("=") == text.count(",") + 1 else [text])]
+    for pair in pairs:
+        if "=" not in pair:
+            raise UserError(f"--rename {pair} has no new name. Write it as --rename OLD=NEW.")
+    return {old: new for old, _, new in (pair.rpartition("=") for pair in pairs)}
+
+
+def experiment_command(name: str, *own: str, without: tuple[str, ...] = ()) -> Callable[..., None]:
     """A command that takes INPUT, the shared options and `own`, and calls the public function of its name."""
 
     def command(context: typer.Context, source: str | None, as_json: bool, **options: Any) -> None:
@@ -104,10 +123,12 @@ def experiment_command(name: str, *own: str) -> Callable[..., None]:
         if source is None and context.obj is None:
             raise UserError(f"`auricle {name}` needs INPUT: a label table, a folder, an experiment file, or `demo`.")
         options |= {"set": _assignments(options["set"] or []), "defaults": context.obj or {}}
+        options["rename"] = _renamings(options["rename"]) if options["rename"] else None
         deliver(lambda: getattr(auricle, name)(source or "demo", **options), as_json)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     kinds = {"source": _INPUT, **{option: OWN[option] for option in own}, **SHARED}
+    kinds = {option: kind for option, kind in kinds.items() if option not in without}
     command.__annotations__ = {"context": typer.Context, **kinds, "as_json": Json}
     command.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
         [

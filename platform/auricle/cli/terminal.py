@@ -1,6 +1,7 @@
 """Results as a person reads them in a terminal."""
 
 import re
+import sys
 from collections.abc import Iterable
 from functools import singledispatch
 
@@ -10,10 +11,22 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from auricle.api.results import Audit, Comparison, Contents, Extraction, Freed, Predicted, ReportFiles, Result
+from auricle.api.results import (
+    Audit,
+    Comparison,
+    Contents,
+    CorpusTable,
+    Extraction,
+    Freed,
+    Predicted,
+    ReportFiles,
+    Result,
+)
 from auricle.api.run_results import RunResult, VariantsResult
-from auricle.console import duration
+from auricle.console import duration, say
+from auricle.corpus.tabulate import write_csv
 from auricle.errors import listing
+from auricle.evaluation.record import NO_SUBJECTS
 from auricle.reporting.tables import HEADLINES, best_trials, metric_title, show, spread
 from auricle.settings import Tree
 
@@ -40,9 +53,10 @@ def _table(title: str | None, header: Iterable[str], rows: Iterable[Iterable[obj
     Console(width=None if Console().is_terminal else 200).print(table)
 
 
-def _notes(result: Tree) -> None:
+def _notes(result: Tree, shown: str | None = None) -> None:
     for note in result["notes"]:
-        _line(f"Note: {note}")
+        for line in f"Note: {note}".splitlines() if note != shown else ():
+            _line(line)
 
 
 def _fits(result: Tree) -> str:
@@ -65,6 +79,8 @@ def _scores(result: RunResult) -> None:
             (t.values() for t in trials),
         )
         title = HEADLINES[search["headline"]]
+    if NO_SUBJECTS in result["notes"]:
+        title = f"{title}. {NO_SUBJECTS}" if title else NO_SUBJECTS
     plain = result.get("uncorrected")
     others = (
         {"uncorrected": plain}
@@ -85,7 +101,7 @@ def _scores(result: RunResult) -> None:
     if not plain and result["experiment"]["protocol"]["name"] == "loso" and result["parameters"]:
         first, last = (show(result["checkpoints"][name]["recording"][lead]) for name in ("first", "last"))
         _line(f"{metric_title(lead)} at the first best epoch (LOSO-1) {first}, at the last (LOSO-2) {last}")
-    _notes(result)
+    _notes(result, shown=NO_SUBJECTS)
     _line(f"Run {result['run']}: {_fits(result)}")
     _line(f"Predictions: {result['predictions']}")
     if "model" in result:
@@ -101,6 +117,17 @@ def _variants(result: VariantsResult) -> None:
     _table(result["title"], ["", *result["columns"], "runs"], rows)
     _notes(result)
     _line(f"Means ± the deviation between seeds. {_fits(result)}")
+
+
+@print_result.register
+def _corpus(result: CorpusTable) -> None:
+    """Only the table goes to standard output, so that it can be saved."""
+    for line in (line for note in result.notes for line in f"Note: {note}".splitlines()):
+        say(_text(line).plain)
+    if sys.stdout.isatty():
+        write_csv(result.table.map(lambda cell: _text(cell).plain), sys.stdout)
+    else:
+        write_csv(result.table, sys.stdout)
 
 
 @print_result.register
@@ -149,6 +176,7 @@ def _audit(result: Audit) -> None:
     _line(f"Unreadable: {len(result['unreadable']) or 'none'}")
     for found in result["unreadable"]:
         _line(f"  {found['file']}: {found['cause']}")
+    _line(f"In no row: {listing(result['unlisted'], MOST_ROWS) or 'none'}")
     for kind in ("silent", "clipped"):
         _line(f"{kind.capitalize()}: {listing(result[kind], MOST_ROWS) or 'none'}")
     _line(f"Duplicates: {len(result['duplicates']) or 'none'}")

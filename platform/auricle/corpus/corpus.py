@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from auricle.corpus.media import Recording
 from auricle.corpus.task import Task
 from auricle.errors import UserError, listing
 from auricle.settings import Settings
+
+Texts = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+Names = Annotated[list[str], BeforeValidator(lambda given: given.split(",") if isinstance(given, str) else given)]
 
 
 class DataSettings(Settings):
@@ -20,20 +23,33 @@ class DataSettings(Settings):
     path: str | None = None
     root: str | None = None
     recipe: Literal["audioset", "delta"] | None = None
-    file: str | None = None
+    columns: Names | None = None
+    annotations: bool | None = None
+    pattern: str | None = Field(None, max_length=300)
+    join: Texts = Field([], max_length=100)
+    test: str | None = None
+    where: Texts = Field([], max_length=100)
+    file: str | list[str] | None = None
     label: str | list[str] | None = None
     subject: str | None = None
     split: str | None = None
     fold: str | None = None
     start: str | None = None
     end: str | None = None
+    duration: str | None = None
+    time_unit: Literal["seconds", "milliseconds", "samples"] | None = None
     rating: str | None = None
     coarse: str | None = None
     hierarchy: Literal["delta"] | dict[str, list[str]] | None = None
     classes: list[str] | None = None
+    rename: dict[str, str] = {}
+    numbered_classes: bool = False
+    missing: Texts | None = None
     multilabel: bool | None = None
     match_case: bool = False
     skip_bad: bool = False
+    skip_unlabelled: bool = False
+    skip_duplicates: bool = False
     shuffle_labels: int | None = Field(None, ge=0)
 
 
@@ -48,11 +64,17 @@ class Corpus:
     folds: np.ndarray | None = None
     positions: np.ndarray | None = None  # each recording's place in the table, once they are sorted
     other: pd.DataFrame = field(default_factory=pd.DataFrame)  # the table's remaining columns
+    target_columns: tuple[str, ...] = ()  # those of `other` that the rating and the coarse classes come from
+    roots: tuple[str, ...] = ()  # the folders that recordings were looked for in
+    named_paths: frozenset[str] = frozenset()  # of every row, whether or not it was kept
     notes: tuple[str, ...] = ()  # stated with every result
     left_out: tuple[tuple[str, str], ...] = ()  # (recording, cause)
 
     def __len__(self) -> int:
         return len(self.recordings)
+
+    def unused_columns(self) -> pd.DataFrame:
+        return self.other.drop(columns=list(self.target_columns))
 
     def select(self, rows: np.ndarray) -> "Corpus":
         columns = {
@@ -88,7 +110,7 @@ class Corpus:
         notes = [f"Left out {len(causes)}: {listing((f'{name} ({cause})' for name, cause in left_out), 5, '; ')}."]
         if self.subjects is not None and kept.subjects is not None:
             gone = sorted(set(self.subjects) - set(kept.subjects))
-            notes += [f"No recording is left of subjects {', '.join(gone)}."] if gone else []
+            notes += [f"No recording is left of subjects {listing(gone, 100)}."] if gone else []
         return replace(kept, notes=(*self.notes, *notes), left_out=self.left_out + left_out)
 
     def subjects_have_one_label(self) -> bool:

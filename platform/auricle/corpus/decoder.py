@@ -1,17 +1,22 @@
 """Running decoders in a child process, so that a file which crashes one takes nothing else with it."""
 
 import inspect
+import os
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
 
 from auricle.corpus.media import Unreadable
+from auricle.storage.files import in_threads
 
 STALL_SECONDS = 300
+JOBS_FOR_A_PROCESS = 4  # fewer don't repay its start
 
 T = TypeVar("T")
 
@@ -85,6 +90,22 @@ class Decoder:
             if kind == "error":
                 raise Unreadable(item)
             yield item
+
+
+def in_decoders(function: Callable[..., Any], jobs: Sequence[tuple[object, ...]]) -> Iterator[Any]:
+    """Each job's result, or its `Unreadable`, with a decoder process for each core."""
+    own = threading.local()
+    with ExitStack() as stack:
+
+        def run(job: tuple[object, ...]) -> Any:
+            if not hasattr(own, "decoder"):
+                own.decoder = stack.enter_context(Decoder())
+            try:
+                return own.decoder.call(function, *job)
+            except Unreadable as error:
+                return error
+
+        yield from in_threads(run, jobs, min(os.cpu_count() or 1, 1 + len(jobs) // JOBS_FOR_A_PROCESS))
 
 
 def serve(descriptor: int) -> None:

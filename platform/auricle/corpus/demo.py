@@ -98,7 +98,7 @@ _HIERARCHY = {coarse: [name for name in EVENTS if EVENTS[name] == coarse] for co
 DEMOS: dict[str, tuple[Callable[[], Rows], dict[str, object]]] = {
     "hetero": (clips, {"training.epochs": 20}),
     "memory": (voices, {}),
-    "hgrl": (soundscapes, {"data.hierarchy": _HIERARCHY}),
+    "hgrl": (soundscapes, {"data.hierarchy": _HIERARCHY, "data.rating": "rating"}),
 }
 
 

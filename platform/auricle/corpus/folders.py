@@ -1,75 +1,167 @@
-"""A folder of recordings read as a table: a folder for each class, or Hugging Face's audiofolder."""
+"""A folder of recordings as a sheet: from the tables in it, or from its folders' names."""
 
-from pathlib import Path, PurePosixPath
+import os
+import shlex
+from dataclasses import replace
 
-from auricle.corpus.locate import media_files
-from auricle.corpus.sheet import Sheet, read_sheet
-from auricle.errors import UserError
+from auricle.corpus.annotations import annotations_in
+from auricle.corpus.corpus import DataSettings
+from auricle.corpus.files import located, read_file
+from auricle.corpus.levels import folder_columns, propose_pattern, role_of, split_names
+from auricle.corpus.locate import Locator, as_shown, base_name, join
+from auricle.corpus.names import side_in
+from auricle.corpus.nearby import Nearby, listed_splits, nearby_tables
+from auricle.corpus.pattern import Pattern
+from auricle.corpus.readers import kaldi
+from auricle.corpus.readers.tables import PARQUET, TABLE_SUFFIXES, format_of
+from auricle.corpus.recipes import speech_commands
+from auricle.corpus.sheet import Origin, Sheet, stack
+from auricle.errors import UserError, bullets, listing
+from auricle.storage.files import is_remote
 
-SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
-}
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
-
-
-def _table(folder: Path) -> Path | None:
-    tables = [f for f in folder.iterdir() if f.stem.lower() in ("labels", "metadata") and f.suffix in _TABLE_SUFFIXES]
-    if len(tables) > 1:
-        raise UserError(f"{folder} holds both {tables[0].name} and {tables[1].name}. Give the path of one.")
-    return tables[0] if tables else None
-
-
-def read_folder(folder: Path, file_column: str | None) -> Sheet:
-    if table := _table(folder):
-        sheet = read_sheet(str(table), file_column)
-        tops = [
-            SPLITS.get(name.replace("\\", "/").split("/")[0].lower(), "") for name in sheet.columns[sheet.file_column]
-        ]
-        if all(tops) and len(set(tops)) > 1 and not sheet.find("split", None, ["split"]):
-            sheet.columns["split"] = tops
-        return sheet
-    parts = [part for part in sorted(folder.iterdir()) if part.is_dir() and part.name.lower() in SPLITS]
-    if any(tables := [_table(part) for part in parts]):
-        return _join_splits(folder, dict(zip(parts, tables)), file_column)
-    return _class_folders(folder)
+ANNOTATIONS_TRIED = 20
 
 
-def _join_splits(folder: Path, tables: dict[Path, Path | None], file_column: str | None) -> Sheet:
-    rows, lines = [], []
-    for part, table in tables.items():
-        if table is None:
-            raise UserError(f"{part} has no metadata table, but another split has. Add one.")
-        sheet = read_sheet(str(table), file_column)
-        files = [f"{part.name}/{name}" for name in sheet.columns.pop(sheet.file_column)]
-        rest = [{name: values[row] for name, values in sheet.columns.items()} for row in range(len(files))]
-        rows += [{**others, "file": name, "split": part.name} for name, others in zip(files, rest)]
-        lines += sheet.lines
-    names = dict.fromkeys(name for row in rows for name in row if name != "split" or len(tables) > 1)
-    return Sheet(str(folder), {name: [row.get(name, "") for row in rows] for name in names}, lines, "file")
-
-
-def _class_folders(folder: Path) -> Sheet:
-    files = media_files(str(folder))
-    if not files:
-        raise UserError(f"{folder} holds no recordings. Give a label table, or a folder with a folder for each class.")
-    places = [PurePosixPath(name).parent.parts for name in files]
-    # Wrappers such as data/ or audio/ hold every file, and so name nothing.
-    while len({place[:1] for place in places}) == 1 and all(len(place) > 1 for place in places):
-        places = [place[1:] for place in places]
-    columns = {"file": files}
-    for level in (0, 1):
-        if all(len(place) > 1 and place[level].lower() in SPLITS for place in places):
-            columns["split"] = [place[level] for place in places]
-            places = [place[:level] + place[level + 1 :] for place in places]
-            break
-    for name, place in zip(files, places):
-        if len(place) != 1:
-            # Deeper folders are usually subjects; guessing wrong would put one on both sides of a split.
-            raise UserError(
-                f"{folder / name} is not directly inside a class's folder. Move it there, or list the "
-                "recordings in a table with file, label and subject columns."
+def read_folder(folder: str, data: DataSettings, notes: list[str]) -> Sheet:
+    here = Locator(folder)
+    tables = _own_tables(here, data)
+    if "" in tables:
+        locator = Locator(data.root) if data.root else here
+        sheet = _with_splits_of_paths(read_file(join(here.root, tables[""]), data, locator, notes))
+        if unlisted := sorted({join(here.root, name) for name in here.recordings} - set(sheet.paths())):
+            notes.append(
+                f"{len(unlisted)} recordings in the folder, such as {as_shown(base_name(unlisted[0]))}, are in no row."
             )
-    columns["label"] = [place[0] for place in places]
-    return Sheet(str(folder), columns, list(range(1, len(files) + 1)), "file")
+        return _with_listed_splits(sheet, nearby_tables(here), here, data, notes)
+    if tables:
+        return _from_parts(folder, here, tables, data, notes)
+    if here.recordings:
+        return _from_names(folder, here, data, notes)
+    if shards := [name for name in here.files if format_of(name) in PARQUET]:
+        sheets = [read_file(join(here.root, name), data, here, notes) for name in shards]
+        return _stacked(folder, sheets, [side_in(name) or name for name in shards])
+    others = [name for name in here.files if format_of(name) in TABLE_SUFFIXES]
+    remedy = (
+        f"Give the path of one of its tables: {listing(others)}"
+        if others
+        else "Give the folder that does, or a label table"
+    )
+    raise UserError(f"{folder} holds no recordings. {remedy}.")
+
+
+def _is_joined(location: str, data: DataSettings) -> bool:
+    return location in (one if is_remote(one) else os.path.abspath(os.path.expanduser(one)) for one in data.join)
+
+
+def _own_tables(here: Locator, data: DataSettings) -> dict[str, str]:
+    """For the folder, as "", and for each folder of recordings in it, the table that is named as its own."""
+    tables: dict[str, str] = {}
+    for name in here.files:
+        folder, _, own = name.rpartition("/")
+        is_named_so = own.lower().partition(".")[0] in ("labels", "metadata") and format_of(own) in TABLE_SUFFIXES
+        if is_named_so and not own.lower().endswith(".txt") and not _is_joined(join(here.root, name), data):
+            if folder and not any(recording.startswith(f"{folder}/") for recording in here.recordings):
+                continue
+        elif own != kaldi.RECORDINGS:
+            continue
+        if tables.setdefault(folder, name) != name:
+            raise UserError(f"{here.root} holds both {tables[folder]} and {name}. Give the path of one.")
+    return tables
+
+
+def _with_splits_of_paths(sheet: Sheet) -> Sheet:
+    tops = [name.replace("\\", "/").partition("/")[0] if "/" in name.replace("\\", "/") else "" for name in sheet.files]
+    if sheet.usual("split") or not all(tops) or len(set(tops)) < 2 or role_of(set(tops)) != "split":
+        return sheet
+    return sheet.with_columns({"split": split_names(tops)})
+
+
+def _from_parts(folder: str, here: Locator, tables: dict[str, str], data: DataSettings, notes: list[str]) -> Sheet:
+    """Folders with a table each. None is left out."""
+    sheets = []
+    for part, table in tables.items():
+        sheet = read_file(join(here.root, table), data, Locator(data.root or join(here.root, part)), notes)
+        names = (
+            sheet.files
+            if base_name(table) == kaldi.RECORDINGS
+            else [as_shown(f"{part}/{name}") for name in sheet.files]
+        )
+        sheets.append(sheet.with_columns({sheet.file_column: names}))
+    is_kaldi = any(base_name(table) == kaldi.RECORDINGS for table in tables.values())
+    if not is_kaldi and (
+        outside := [name for name in here.recordings if not name.startswith(tuple(f"{part}/" for part in tables))]
+    ):
+        raise UserError(
+            f"{join(folder, os.path.dirname(outside[0]) + '/')} has no table, but {listing(tables.values())} exist. "
+            "Add one, or give the path of one table, and of a second with --test."
+        )
+    return _stacked(folder, sheets, [base_name(part) for part in tables])
+
+
+def _stacked(folder: str, sheets: list[Sheet], parts: list[str]) -> Sheet:
+    whole = stack(folder, sheets)
+    role = role_of(set(parts)) if len(set(parts)) > 1 else None
+    names = [as_shown(part) for part, sheet in zip(parts, sheets) for _ in range(len(sheet))]
+    if role == "split":
+        return whole.with_columns({whole.named("split") or "split": split_names(names)})
+    is_free = role in ("fold", "subject") and not whole.usual(role)
+    return whole.with_columns({role if is_free else "folder": names}) if role else whole
+
+
+def _from_names(folder: str, here: Locator, data: DataSettings, notes: list[str]) -> Sheet:
+    pattern = Pattern.parse(data.pattern) if data.pattern else None
+    recordings = speech_commands.without_background(here.recordings, notes)
+    files = list(map(as_shown, recordings))
+    columns = {"file": files} | folder_columns(files, pattern) | speech_commands.speakers(files, pattern)
+    origins = [Origin(folder, None, join(here.root, name)) for name in recordings]
+    sheet, nearby = Sheet(folder, columns, origins, roots=(here.root,)), nearby_tables(here)
+    is_told = bool(data.join) or (pattern is not None and bool(data.label or "label" in pattern.names))
+    if data.annotations or (data.annotations is None and not is_told and annotations_in(here, ANNOTATIONS_TRIED)):
+        sheet = _annotated(sheet, here, data, notes)
+    elif unused := [as_shown(table) for table in nearby.label_tables if not _is_joined(table, data)]:
+        if not is_told:
+            raise _table_is_near(folder, unused, "label" in columns)
+        notes.append(f"Not used, though they name these recordings: {listing(map(base_name, unused), 5)}.")
+    tables = [as_shown(name) for name in here.files if format_of(name) in TABLE_SUFFIXES and "/" not in name]
+    advice = (
+        "" if "label" in sheet.columns else propose_pattern(files) + f" It holds {listing(tables, 5)}." * bool(tables)
+    )
+    return _with_listed_splits(replace(sheet, advice=advice), nearby, here, data, notes)
+
+
+def _table_is_near(folder: str, tables: list[str], has_classes: bool) -> UserError:
+    by_side = {side_in(base_name(table)): shlex.quote(table) for table in tables}
+    pair = f", as in {by_side['train']} --test {by_side['test']}" if {"train", "test"} <= by_side.keys() else ""
+    return UserError(
+        f"The recordings in {folder} are listed in:{bullets(tables, 8)}Give that table as INPUT{pair}."
+        + " If the folders are the classes all the same, give --pattern '{label}/{}'." * has_classes
+    )
+
+
+def _annotated(sheet: Sheet, here: Locator, data: DataSettings, notes: list[str]) -> Sheet:
+    """A row for each marked stretch, with what the folders say of its recording."""
+    if not (annotations := annotations_in(here)):
+        raise UserError(
+            f"{sheet.source} holds no Raven, Audacity or TextGrid file for a recording. Unset data.annotations."
+        )
+    if "label" in sheet.columns and data.annotations is None:
+        raise UserError(
+            f"{sheet.source} has a folder for each class, and also annotations such as {annotations[0].source}. Use "
+            "those with --set data.annotations=true, or whole recordings with --set data.annotations=false."
+        )
+    marked = located(stack(sheet.source, annotations), here)
+    rows = {path: row for row, path in enumerate(sheet.paths())}
+    if unmarked := len(rows.keys() - set(marked.paths())):
+        notes.append(f"{unmarked} recordings have no marked stretch, and are not used.")
+    inherited = {
+        "folder" if name == "label" else name: [values[rows[path]] if path in rows else "" for path in marked.paths()]
+        for name, values in sheet.columns.items()
+    }
+    return marked.with_columns({name: values for name, values in inherited.items() if not marked.named(name)})
+
+
+def _with_listed_splits(sheet: Sheet, nearby: Nearby, here: Locator, data: DataSettings, notes: list[str]) -> Sheet:
+    if not nearby.split_lists or data.split or sheet.usual("split"):
+        return sheet
+    notes.append(f"The split is taken from {listing(as_shown(base_name(one.source)) for one in nearby.split_lists)}.")
+    return sheet.with_columns({"split": listed_splits(nearby.split_lists, sheet.paths(), here)})

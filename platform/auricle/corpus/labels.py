@@ -1,4 +1,4 @@
-"""Classes and their hierarchy, from one column, a list in a cell, or 0/1 columns."""
+"""Each row's classes, from one column, a list in a cell, or 0/1 columns."""
 
 import json
 import re
@@ -7,13 +7,15 @@ from collections import Counter
 import numpy as np
 
 from auricle.corpus.corpus import DataSettings
-from auricle.corpus.readers.cells import simplify
+from auricle.corpus.names import words
+from auricle.corpus.roles import NO, YES
 from auricle.corpus.sheet import Sheet
+from auricle.corpus.subjects import MEASURES
+from auricle.corpus.values import is_number, natural, plain
 from auricle.errors import UserError, choose_from, listing
 
 MAX_CLASSES = 2000
-LABEL_COLUMNS = ("label", "labels", "class", "classes", "category", "eventlabels", "eventlabel", "tags", "target")
-_YES, _NO = {"1", "1.0", "1,0", "true", "yes", "y", "x"}, {"0", "0.0", "0,0", "false", "no", "n", ""}
+MOST_GRADES = 12  # more whole numbers than this, with few rows each, are a measurement
 
 Labels = list[tuple[str, ...]]
 
@@ -24,81 +26,129 @@ def unify(values: list[str], match_case: bool, what: str, notes: list[str]) -> d
     spelling = {}
     # Ties are settled by the spelling, so that the order of rows changes nothing.
     for value, _ in sorted(Counter(values).items(), key=lambda item: (-item[1], item[0].swapcase())):
-        plain = " ".join(value.split())
-        spelling[value] = commonest.setdefault(plain if match_case else plain.casefold(), plain)
+        spaced = " ".join(value.split())
+        spelling[value] = commonest.setdefault(spaced if match_case else spaced.casefold(), spaced)
     if merged := [f"{typed!r} as {kept!r}" for typed, kept in spelling.items() if typed.split() != kept.split()]:
         notes.append(f"Read {what} {listing(merged, 5)}. If they differ, set data.match_case=true.")
     return spelling
 
 
-def natural(text: str) -> list[tuple[int, str]]:
-    """A sort key that puts 2 before 10, and ignores case."""
-    return [(len(p), p) if p.isdecimal() else (1 << 30, p) for p in re.split(r"(\d+)", text.casefold()) if p]
+def labelled_rows(sheet: Sheet, columns: list[str], rating: str | None, data: DataSettings, notes: list[str]) -> Sheet:
+    """Among lists or 0/1 columns, an empty cell is no event. A mark such as NA is always a missing label."""
+    empty_is_none = len(columns) > 1 or (
+        not data.skip_unlabelled and bool(columns) and _has_lists(sheet, columns[0], data)
+    )
+    lacking: dict[int, str] = {}
+    for column in [*columns, *filter(None, [rating])]:
+        cells = sheet.columns[column]
+        marks = {
+            cell for cell in set(cells) if sheet.is_missing(cell) and (cell or column == rating or not empty_is_none)
+        }
+        lacking |= {row: column for row, cell in enumerate(cells) if cell in marks}
+    if not lacking:
+        return sheet
+    first = min(lacking)
+    if len(lacking) == len(sheet):
+        raise sheet.fault(first, lacking[first], "No row has a label. Choose another column with --label.")
+    if not data.skip_unlabelled:
+        cell = sheet.columns[lacking[first]][first]
+        as_class = f" If {cell} is a class, give --set 'data.missing=[]'." if cell and not cell.startswith("<") else ""
+        rule = f"{len(lacking)} of {len(sheet)} rows have no label. Leave them out with --skip-unlabelled."
+        raise sheet.fault(first, lacking[first], rule + as_class)
+    notes.append(f"Left out {len(lacking)} of {len(sheet)} rows that have no label.")
+    return sheet.take([row for row in range(len(sheet)) if row not in lacking])
 
 
-def label_columns(sheet: Sheet, chosen: str | list[str] | None, taken: set[str | None]) -> list[str]:
-    """One column of labels, or several of 0 and 1; none if the table has neither."""
-    if isinstance(chosen, str) and chosen not in sheet.columns and "," in chosen:
-        chosen = [name.strip() for name in chosen.split(",")]
-    if isinstance(chosen, list):
-        return [column for name in chosen if (column := sheet.find("label", name))]
-    if column := sheet.find("label", chosen, LABEL_COLUMNS):
-        return [column]
-    flags = [
-        name
-        for name, values in sheet.columns.items()
-        if name not in taken and any(values) and {value.lower() for value in values} <= _YES | _NO
-    ]
-    return flags if chosen is None and len(flags) > 1 else []
+def _has_lists(sheet: Sheet, column: str, data: DataSettings) -> bool:
+    parts = _parts(set(sheet.values(column)) - {""}, data.multilabel)
+    return bool(data.multilabel) or any(len(found) != 1 for found in parts.values())
 
 
-def read_labels(sheet: Sheet, columns: list[str], data: DataSettings, notes: list[str]) -> tuple[Labels, bool]:
-    """Each row's labels, and whether a row may have any number of them."""
-    if len(columns) != 1:
-        labels = [tuple(name for name in columns if _flag(sheet, row, name)) for row in range(len(sheet.lines))]
-        several = any(len(row) != 1 for row in labels)
+def read_labels(
+    sheet: Sheet, columns: list[str], data: DataSettings, notes: list[str]
+) -> tuple[Labels, list[str], bool]:
+    """Each row's labels, the classes, and whether a row may have any number of them."""
+    if len(columns) == 1:
+        labels = _from_names(sheet, columns[0], data, notes)
+        classes = sorted(set().union(*set(labels)), key=lambda name: (natural(name), name))
     else:
-        cells = sheet.columns[columns[0]]
-        labels = _split(cells, data.multilabel)
-        several = any(len(row) > 1 for row in labels)
-        if several and data.multilabel is None:
-            example = next(cell for cell, found in zip(cells, labels) if len(found) > 1)
-            notes.append(f"Cells such as {example!r} are read as several labels; data.multilabel=false turns that off.")
-        if not several and not data.multilabel:
-            sheet.filled(columns[0])
-            several = not all(labels)
-        # A spreadsheet may save class 1 as 1.0.
-        labels = [tuple(re.sub(r"^(\d+)\.0$", r"\1", label) for label in row) for row in labels]
-        spelling = unify([label for row in labels for label in row], data.match_case, "labels", notes)
-        labels = [tuple(spelling[label] for label in row) for row in labels]
+        flags = zip(*(_flags(sheet, name) for name in columns)) if columns else [()] * len(sheet)
+        labels, classes = [tuple(name for name, is_set in zip(columns, row) if is_set) for row in flags], columns
+    several = any(len(row) != 1 for row in set(labels))
     if several and data.multilabel is False and columns:
         row = next(row for row, found in enumerate(labels) if len(found) != 1)
         raise sheet.fault(row, columns[0], "With data.multilabel=false, each row needs exactly one label.")
-    return labels, bool(columns) and (several or bool(data.multilabel))
+    if data.rename:
+        labels, classes = _renamed(labels, classes, data.rename, notes)
+    return labels, classes, bool(columns) and (several or bool(data.multilabel))
 
 
-def _flag(sheet: Sheet, row: int, column: str) -> bool:
-    value = sheet.columns[column][row].lower()
-    if value not in _YES | _NO:
-        raise sheet.fault(row, column, "With a column for each class, it must be 0 or 1.")
-    return value in _YES
+def _flags(sheet: Sheet, column: str) -> list[bool]:
+    values = [value.lower() for value in sheet.values(column)]
+    if others := set(values) - YES - NO:
+        raise sheet.fault(min(map(values.index, others)), column, "With a column for each class, it must be 0 or 1.")
+    return [value in YES for value in values]
 
 
-def _split(cells: list[str], multilabel: bool | None) -> Labels:
-    distinct = set(filter(None, cells))
-    if distinct and all(cell[0] + cell[-1] == "[]" for cell in distinct):
-        parts = {cell: _bracketed(cell) for cell in distinct}
-    elif multilabel is False:
-        parts = {cell: [cell] for cell in distinct}
-    else:
-        mark = next((mark for mark in ";|" if any(mark in cell for cell in distinct)), ",")
-        parts = {cell: [part.strip() for part in cell.split(mark) if part.strip()] for cell in distinct}
-        # "Cattle, bovinae" is one name. A list shows itself by a part that recurs in another cell.
-        sets = {frozenset(part.casefold() for part in found) for found in parts.values()}
-        recurs = sum(map(len, sets)) > len(frozenset().union(*sets))
-        if mark == "," and not (multilabel or recurs or any(re.search(r"\D,\S", cell) for cell in distinct)):
-            parts = {cell: [cell] for cell in distinct}
-    return [tuple(parts.get(cell, ())) for cell in cells]
+def _from_names(sheet: Sheet, column: str, data: DataSettings, notes: list[str]) -> Labels:
+    cells = sheet.values(column)
+    counts = Counter(filter(None, cells))
+    if not (data.numbered_classes or data.multilabel or data.classes or data.rename):
+        _refuse_measurements(sheet, column, counts)
+    parts = {cell: list(map(plain, found)) for cell, found in _parts(set(counts), data.multilabel).items()}
+    if data.multilabel is None and (example := next((cell for cell in counts if len(parts[cell]) > 1), None)):
+        notes.append(f"Cells such as {example!r} are read as several labels; data.multilabel=false turns that off.")
+    if marked := [cell for cell in counts if any(map(sheet.is_missing, parts[cell]))]:
+        rule = "A list can't hold a missing label. Correct it, or if that is a class, give --set 'data.missing=[]'."
+        raise sheet.fault(cells.index(marked[0]), column, rule)
+    spelling = unify([label for cell in cells if cell for label in parts[cell]], data.match_case, "labels", notes)
+    rows = {cell: tuple(dict.fromkeys(spelling[label] for label in found)) for cell, found in parts.items()}
+    return [rows.get(cell, ()) for cell in cells]
+
+
+def _refuse_measurements(sheet: Sheet, column: str, counts: Counter[str]) -> None:
+    if len(counts) < 3 or not all(map(is_number, counts)):
+        return
+    if any("," in cell for cell in counts) and column not in sheet.decimal_commas:
+        return  # lists of numbered classes
+    if all(cell.lstrip("-").isdecimal() for cell in counts) and _are_class_numbers(column, counts):
+        return
+    raise UserError(
+        f"The column {column!r} of {sheet.source} holds {len(counts)} different numbers ({listing(counts, 4)}), "
+        f"which look like measurements. To predict them, give --label none --rating {column} --model hgrl. "
+        "If each number is a class, give --set data.numbered_classes=true."
+    )
+
+
+def _are_class_numbers(column: str, counts: Counter[str]) -> bool:
+    numbers, rows_each = list(map(int, counts)), counts.total() / len(counts)
+    if MEASURES & set(words(column)):
+        return max(numbers) <= MOST_GRADES
+    is_numbering = min(numbers) in (0, 1) and max(numbers) <= 1.5 * len(numbers) and rows_each >= 2
+    return len(numbers) <= MOST_GRADES or is_numbering or rows_each >= 10
+
+
+def _parts(cells: set[str], multilabel: bool | None) -> dict[str, list[str]]:
+    if cells and all(cell[0] + cell[-1] == "[]" for cell in cells):
+        return {cell: _bracketed(cell) for cell in cells}
+    whole = {cell: [cell] for cell in cells}
+    if multilabel is False:
+        return whole
+    by_mark = {mark: {cell: _split(cell, mark) for cell in cells} for mark in ";|,"}
+    mark = next((mark for mark in ";|" if any(len(found) > 1 for found in by_mark[mark].values())), ",")
+    parts = by_mark[mark]
+    # "Cattle, bovinae" is one name. A list shows itself by a part that recurs in another cell.
+    sets = {frozenset(part.casefold() for part in found) for found in parts.values()}
+    recurs = sum(map(len, sets)) > len(frozenset().union(*sets))
+    is_tight = any(len(found) > 1 and re.search(r"\D,\S", cell) for cell, found in parts.items())
+    is_list = mark != "," or multilabel or recurs or is_tight
+    return parts if is_list else {cell: found if len(found) == 1 else [cell] for cell, found in parts.items()}
+
+
+def _split(cell: str, mark: str) -> list[str]:
+    """A mark within brackets is part of a name."""
+    parts = re.findall(rf"(?:\([^()]*\)|[^{mark}])+", cell) if mark in cell else [cell]
+    return [part.strip() for part in parts if part.strip()]
 
 
 def _bracketed(cell: str) -> list[str]:
@@ -109,44 +159,36 @@ def _bracketed(cell: str) -> list[str]:
     ]
 
 
+def _renamed(labels: Labels, classes: list[str], rename: dict[str, str], notes: list[str]) -> tuple[Labels, list[str]]:
+    new = {_known_class(old, classes, "--rename"): plain(name.strip()) for old, name in rename.items()}
+    if not all(new.values()):
+        raise UserError("--rename has no new name for a class. Write OLD=NEW; data.classes leaves classes out.")
+    kept = {name.casefold(): name for name in classes if name not in new}
+    new = {old: kept.setdefault(name.casefold(), name) for old, name in new.items()}
+    notes.append(f"Renamed {listing(f'{old} to {name}' for old, name in new.items())}.")
+    rows = {row: tuple(dict.fromkeys(new.get(name, name) for name in row)) for row in set(labels)}
+    return [rows[row] for row in labels], sorted(
+        set(kept.values()) | {n for n in classes if n not in new}, key=lambda n: (natural(n), n)
+    )
+
+
+def _known_class(name: str, classes: list[str], option: str) -> str:
+    alike = [one for one in classes if one.casefold() == plain(name.strip()).casefold()]
+    alike = alike or [one for one in classes if one.isdecimal() and one.lstrip("0") == name.lstrip("0")]
+    if name not in classes and not alike:
+        raise UserError(f"{option} names {name!r}, which no recording has. {choose_from(name, classes)}")
+    return name if name in classes else alike[0]
+
+
+def chosen_classes(wanted: list[str], found: list[str]) -> list[str]:
+    return list(dict.fromkeys(_known_class(name, found, "data.classes") for name in wanted))
+
+
 def class_matrix(labels: Labels, classes: list[str], source: str) -> np.ndarray:
     if len(classes) > MAX_CLASSES:
         raise UserError(f"{source} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Check --label.")
     index = {name: column for column, name in enumerate(classes)}
+    cells = [(row, index[name]) for row, names in enumerate(labels) for name in names if name in index]
     matrix = np.zeros((len(labels), len(classes)), np.uint8)
-    for row, names in enumerate(labels):
-        matrix[row, [index[name] for name in names if name in index]] = 1
+    matrix[tuple(np.array(cells, int).reshape(-1, 2).T)] = 1
     return matrix
-
-
-def chosen_classes(wanted: list[str], found: list[str]) -> list[str]:
-    spelling = {name.casefold(): name for name in found}
-    for name in wanted:
-        if name.casefold() not in spelling:
-            raise UserError(f"data.classes names {name!r}, which no recording has. {choose_from(name, found)}")
-    return list(dict.fromkeys(name if name in found else spelling[name.casefold()] for name in wanted))
-
-
-def hierarchy_from_column(labels: Labels, coarse: list[str]) -> dict[str, list[str]]:
-    members: dict[str, dict[str, None]] = {}
-    for names, parent in zip(labels, coarse):
-        if len(names) == 1 and parent:
-            members.setdefault(parent, {})[names[0]] = None
-    return {parent: list(members[parent]) for parent in sorted(members, key=natural)}
-
-
-def parents(classes: list[str], hierarchy: dict[str, list[str]]) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    """The coarse classes in use, and each class's index among them."""
-    above: dict[str, set[str]] = {}
-    for parent, members in hierarchy.items():
-        for member in members:
-            above.setdefault(simplify(member), set()).add(parent)
-    for name in classes:
-        if len(found := above.get(simplify(name), set())) != 1:
-            raise UserError(
-                f"The class {name!r} needs one coarse class, but has {listing(sorted(found)) or 'none'}. "
-                "Correct the coarse column or data.hierarchy, or set data.coarse=none."
-            )
-    own = [min(above[simplify(name)]) for name in classes]
-    coarse = tuple(parent for parent in hierarchy if parent in own)
-    return coarse, tuple(map(coarse.index, own))

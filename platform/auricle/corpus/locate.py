@@ -1,79 +1,212 @@
 """Finding the file that a table's cell names."""
 
+import difflib
 import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path, PurePosixPath
 
 from pyarrow import fs
 
 from auricle.corpus.media import MEDIA_SUFFIXES
+from auricle.corpus.names import side_in
+from auricle.corpus.values import plain
+from auricle.errors import UserError
+from auricle.settings import to_text
 from auricle.storage.files import is_remote, open_location
 
 SEARCH_DEPTH = 6
+FOLDERS_ABOVE = 3  # a manifest's paths often start from the folder in which its script ran
+MOST_COMPARED = 5000
+NO_SUCH_FILE = "no such file"
 
 
-def media_files(root: str) -> list[str]:
-    """The recordings under a folder or URI, as relative paths."""
-    if is_remote(root):
-        system, path = open_location(root)
-        found = [f.path[len(path) + 1 :] for f in system.get_file_info(fs.FileSelector(path, True, True)) if f.is_file]
-    else:
-        found = []
-        for folder, folders, names in os.walk(root, followlinks=True):
-            relative = Path(folder).relative_to(root)
-            too_deep = len(relative.parts) >= SEARCH_DEPTH
-            folders[:] = [] if too_deep else [name for name in folders if not name.startswith((".", "__"))]
-            found += [(relative / name).as_posix() for name in names if not name.startswith(".")]
-    return sorted(name for name in found if PurePosixPath(name).suffix.lower() in MEDIA_SUFFIXES)
+def as_shown(path: str) -> str:
+    """A path as text, whatever bytes its names are made of."""
+    if path.isascii():
+        return path
+    return "/".join(to_text(os.fsencode(part)) for part in path.split("/"))
+
+
+def suffix(name: str) -> str:
+    return os.path.splitext(name.partition("?")[0] if is_remote(name) else name)[1].lower()
+
+
+def is_media(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in MEDIA_SUFFIXES
+
+
+def bare(location: str) -> str:
+    """A URI without its options."""
+    return location.partition("?")[0] if is_remote(location) else location
+
+
+def base_name(location: str) -> str:
+    return bare(location).rstrip("/").rpartition("/")[2]
 
 
 def join(root: str, name: str) -> str:
-    base, mark, query = root.partition("?") if is_remote(root) else (root, "", "")
-    return f"{base.rstrip('/')}/{name}{mark}{query}"
+    base = bare(root)
+    return f"{base.rstrip('/')}/{name}{root[len(base) :]}"
 
 
-def _parts(name: str) -> tuple[str, ...]:
-    return PurePosixPath(unicodedata.normalize("NFC", name).casefold()).parts
+def parent(location: str) -> str:
+    if not is_remote(location):
+        return os.path.dirname(os.path.abspath(location))
+    above = bare(location).rstrip("/").rpartition("/")[0]
+    return location if above.endswith(":/") else above + location[len(bare(location)) :]
+
+
+def kind_of(location: str) -> str | None:
+    """Either file or folder, or None if nothing is there."""
+    if not is_remote(location):
+        return "folder" if os.path.isdir(location) else "file" if os.path.exists(location) else None
+    system, path = open_location(location)
+    try:
+        return {fs.FileType.File: "file", fs.FileType.Directory: "folder"}.get(system.get_file_info(path).type)
+    except OSError as error:
+        raise UserError(f"{location} can't be read: {error}. Check the URI and your credentials.") from None
+
+
+def all_files(root: str, depth: int = SEARCH_DEPTH) -> list[str]:
+    """The files up to `depth` folders under a folder or URI, as relative paths. Hidden ones and workspaces aren't."""
+    if is_remote(root):
+        system, path = open_location(root)
+        listed = system.get_file_info(fs.FileSelector(path, True, depth > 0))
+        found = [one.path[len(path) + 1 :] for one in listed if one.is_file]
+        return sorted(name for name in found if name.count("/") <= depth and not re.search(r"(^|/)(\.|__.*/)", name))
+    found = []
+    for folder, folders, names in os.walk(root, followlinks=True):
+        above = "" if folder == root else os.path.relpath(folder, root) + "/"
+        skipped = ("demo",) if "workspace.json" in names else ()
+        folders[:] = [one for one in folders if not one.startswith((".", "__")) and one not in skipped]
+        if above.count("/") >= depth:
+            folders.clear()
+        found += [above + name for name in names if not name.startswith(".")]
+    return sorted(found)
+
+
+def folders_in(root: str) -> list[str]:
+    if not is_remote(root):
+        return sorted(next(os.walk(root), ("", [], []))[1])
+    system, path = open_location(root)
+    return sorted(one.base_name for one in system.get_file_info(fs.FileSelector(path, True)) if not one.is_file)
+
+
+def recordings_among(names: Iterable[str]) -> list[str]:
+    """Sound, video and arrays, less the arrays that are stored beside a recording."""
+    media = list(filter(is_media, names))
+    stems = {name.rpartition(".")[0] for name in media if not name.lower().endswith(".npy")}
+
+    def is_beside_one(name: str) -> bool:
+        stem = name.rpartition(".")[0]
+        return name.lower().endswith(".npy") and (stem in stems or stem.rpartition(".")[0] in stems)
+
+    return [name for name in media if not is_beside_one(name)]
+
+
+def media_files(root: str) -> list[str]:
+    return recordings_among(all_files(root))
+
+
+def without_suffix(path: str) -> str:
+    """A recording's path as text with slashes, less its extension."""
+    text = unicodedata.normalize("NFC", as_shown(bare(path))).replace("\\", "/")
+    return text.rpartition(".")[0] if is_media(text) else text
+
+
+def _folded(name: str) -> str:
+    """As two spellings of one path are compared."""
+    return unicodedata.normalize("NFC", as_shown(name)).casefold().removeprefix("./")
+
+
+def near_miss(typed: str, others: list[str]) -> str | None:
+    """The one of `others` that a misspelt name most likely means."""
+    stems = {_folded(base_name(path)).rpartition(".")[0]: path for path in others[:MOST_COMPARED]}
+    wanted = _folded(typed.replace("\\", "/")).rpartition("/")[2]
+    close = difflib.get_close_matches(wanted.rpartition(".")[0] if is_media(wanted) else wanted, stems, 1, 0.7)
+    return stems[close[0]] if close else None
 
 
 class Locator:
-    def __init__(self, root: str) -> None:
-        self.root = root
+    """`side` is the split that a table is named for, which settles a name that several splits' folders hold."""
+
+    def __init__(self, root: str, side: str | None = None) -> None:
+        self.root = root if is_remote(root) else os.path.abspath(os.path.expanduser(root))
+        self.side = side
 
     @cached_property
-    def _by_name(self) -> dict[str, list[tuple[tuple[str, ...], str]]]:
-        """Each file under its name, with and without the extension."""
+    def files(self) -> list[str]:
+        return all_files(self.root)
+
+    @cached_property
+    def recordings(self) -> list[str]:
+        return recordings_among(self.files)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        """Each recording under its name, with and without the extension."""
         index = defaultdict(list)
-        for name in media_files(self.root):
-            for parts in (_parts(name), _parts(name.rpartition(".")[0])):
-                index[parts[-1]].append((parts, join(self.root, name)))
-        return index
+        for name in filter(is_media, self.files):
+            index[_folded(name).rpartition("/")[2]].append(name)
+        for name in self.recordings:
+            index[_folded(name).rpartition("/")[2].rpartition(".")[0]].append(name)
+        return dict(index)
+
+    def knows(self, cell: str) -> bool:
+        """Whether a recording has the name that a cell ends with."""
+        return _folded(plain(cell).replace("\\", "/")).rpartition("/")[2] in self._by_name
 
     def find(self, typed: str) -> str:
         """The path of the file, or FileNotFoundError with the cause."""
         if is_remote(typed) and "?" not in typed:
-            system, path = open_location(typed)
-            if not system.get_file_info(path).is_file:
+            if kind_of(typed) != "file":
                 raise FileNotFoundError("no such object")
             return typed
         if "://" in typed:
             raise FileNotFoundError("only files, s3:// and gs:// are opened, with no options")
         name = typed.replace("\\", "/")
-        for spelling in () if is_remote(self.root) else (typed, name):
-            if os.path.isfile(path := os.path.join(self.root, os.path.expanduser(spelling))):
-                return os.path.abspath(path)
-        wanted = _parts(name)
-        candidates = self._by_name.get(wanted[-1], []) if wanted else []
-        matches = [path for parts, path in candidates if parts == wanted]
+        found = self._under(self.root, typed) or self._under(self.root, name) or self._searched(plain(name))
+        above = self.root
+        for _ in range(FOLDERS_ABOVE if "/" in name and not found else 0):
+            found = found or self._under(above := parent(above), name)
+        if found := found or _in_other_bytes(name):
+            return found
+        raise FileNotFoundError(NO_SUCH_FILE)
+
+    def _under(self, root: str, name: str) -> str | None:
+        if is_remote(root):
+            return None
+        path = os.path.join(root, os.path.expanduser(name))
+        return os.path.normpath(path) if os.path.isfile(path) else None
+
+    def _searched(self, name: str) -> str | None:
+        wanted = "/" + _folded(name)
+        spelt = {}
+        for found in self._by_name.get(wanted.rpartition("/")[2], ()):
+            whole = "/" + _folded(found)
+            spelt[found] = whole if whole.rpartition("/")[2] == wanted.rpartition("/")[2] else whole.rpartition(".")[0]
+        matches = [found for found, path in spelt.items() if path == wanted]
         if not matches and re.match(r"/|[A-Za-z]:/", name):  # written on another machine
-            inside = [(len(parts), path) for parts, path in candidates if wanted[-len(parts) :] == parts]
-            matches = [path for depth, path in inside if depth == max(inside)[0]]
-        matches = matches or [path for parts, path in candidates if parts[-len(wanted) :] == wanted]
+            inside = {found: path.count("/") for found, path in spelt.items() if wanted.endswith(path)}
+            matches = [found for found, depth in inside.items() if depth == max(inside.values())]
+        matches = matches or [found for found, path in spelt.items() if path.endswith(wanted)]
+        if len(matches) > 1 and self.side:
+            matches = [found for found in matches if side_in(found.rpartition("/")[0]) == self.side] or matches
         if len(matches) > 1:
-            raise FileNotFoundError(f"it could be {matches[0]} or {matches[1]}")
-        if not matches:
-            raise FileNotFoundError("no such file")
-        return matches[0]
+            raise FileNotFoundError(f"it could be {as_shown(matches[0])} or {as_shown(matches[1])}")
+        return join(self.root, matches[0]) if matches else None
+
+
+def _in_other_bytes(path: str) -> str | None:
+    """The file that `as_shown` gives this absolute path for."""
+    if path.isascii() or not path.startswith("/"):
+        return None
+    found = "/"
+    for part in path.split("/"):
+        if not os.path.exists(os.path.join(found, part)) and os.path.isdir(found):
+            part = next((name for name in os.listdir(found) if _folded(name) == _folded(part)), part)
+        found = os.path.join(found, part)
+    return found if os.path.isfile(found) else None

@@ -8,6 +8,7 @@ from auricle.storage.provenance import Provenance
 
 Estimates = dict[str, Estimate]  # by metric
 Headline = Literal["test split", "bias corrected", "nested"]
+NO_SUBJECTS = "No subjects are named, so one person or place may be in both training and test."
 Kind = Literal["evaluate", "sweep", "train"]
 
 

@@ -11,7 +11,8 @@ import pandas as pd
 from pydantic import Field
 
 from auricle.corpus.corpus import Corpus
-from auricle.corpus.labels import natural
+from auricle.corpus.overlaps import Timeline
+from auricle.corpus.values import natural
 from auricle.errors import UserError, listing
 from auricle.evaluation.dataset import unit_numbers
 from auricle.settings import Settings
@@ -72,10 +73,12 @@ def fold_seeds(folds: list[Fold], seeds: int) -> list[FoldSeed]:
 
 
 class Splitter:
-    def __init__(self, corpus: Corpus, clips: np.ndarray, protocol: Protocol) -> None:
+    def __init__(self, corpus: Corpus, clips: np.ndarray, protocol: Protocol, sounds: np.ndarray | None = None) -> None:
+        """`sounds` has one number for a file and its copies. Without it, only equal bytes make a copy."""
         self.corpus, self.protocol = corpus, protocol
-        self.clips = pd.factorize(clips)[0]
-        self.groups = unit_numbers(corpus.subjects, clips)
+        sounds = unit_numbers(None, clips) if sounds is None else sounds
+        self.timeline = Timeline(corpus.recordings, sounds)
+        self.groups = sounds if corpus.subjects is None else unit_numbers(corpus.subjects, clips)
         self.unit = "recordings" if corpus.subjects is None else "subjects"
         self.notes: list[str] = []
 
@@ -119,11 +122,12 @@ class Splitter:
         return Fold(name, train, validation, test)
 
     def _without_copies(self, rows: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-        copies = np.isin(self.clips[rows], self.clips[held_out])
-        if copies.any() and not any(note.startswith("Some files") for note in self.notes):
+        copies = self.timeline.overlapped(rows, held_out)
+        if copies.any() and not any(note.startswith("Some recordings") for note in self.notes):
             example = self.corpus.recordings[rows[copies][0]]
             self.notes.append(
-                f"Some files, such as {example}, are copies of held-out ones; those folds don't train on them."
+                f"Some recordings, such as {example}, are copies of held-out ones or overlap them; "
+                "those folds don't train on them."
             )
         return rows[~copies]
 
@@ -211,6 +215,7 @@ class Splitter:
 class Split:
     splitter: Splitter
     folds: list[Fold]
+    notes: tuple[str, ...] = ()  # on classes that the folds can't learn or score
 
 
 def class_balanced_order(folds: list[Fold], corpus: Corpus, seed: int) -> list[Fold]:

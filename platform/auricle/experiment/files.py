@@ -11,7 +11,7 @@ from auricle.experiment.layers import expand
 from auricle.settings import Settings, Tree, read_yaml
 
 PAPERS = Path(__file__).parent / "papers"
-_PATHS = [("data", "path"), ("data", "root"), ("search", "space")]
+_PATHS = [("data", "path"), ("data", "root"), ("data", "join"), ("data", "test"), ("search", "space")]
 
 
 class Variant(Settings):
@@ -68,6 +68,8 @@ def _from_folder(settings: Tree, folder: Path) -> Tree:
     """Paths in a file start from that file."""
 
     def anchored(value: object) -> object:
+        if isinstance(value, list):
+            return list(map(anchored, value))
         if not isinstance(value, str) or "://" in value or value in ("published", "random"):
             return value
         return str(folder / Path(value.replace("\\", "/")).expanduser())

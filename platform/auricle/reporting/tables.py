@@ -5,6 +5,7 @@ import io
 import re
 from dataclasses import dataclass
 
+from auricle.corpus.values import spreadsheet_text
 from auricle.evaluation.record import RunRecord, SearchRecord
 from auricle.evaluation.runs import Run
 from auricle.experiment.files import Column
@@ -75,10 +76,6 @@ def latex_text(text: str) -> str:
         return _LATEX.get(one, one) if plain else f"{{[}}U+{ord(one):04X}{{]}}"
 
     return "".join(map(letter, re.sub(r"[\s\x00-\x1f\x7f]+", " ", text)))
-
-
-def spreadsheet_text(text: str) -> str:
-    return f"'{text}" if text.lstrip()[:1] in ("=", "+", "-", "@") or text[:1] in ("\t", "\r") else text
 
 
 @dataclass(frozen=True)

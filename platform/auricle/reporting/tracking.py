@@ -217,7 +217,9 @@ class Tracker:
 
     def _write_run(self, parent: Any, run: Run) -> None:
         record, search, parent_id = run.record, run.record.get("search"), parent.info.run_id
-        settings = flatten(record["experiment"] | {"data": record["experiment"]["data"] | {"hierarchy": None}})
+        settings = flatten(
+            record["experiment"] | {"data": record["experiment"]["data"] | {"hierarchy": None, "rename": None}}
+        )
         tags = {CONTENT_TAG: record["content"], "kind": record["kind"], "notes": " ".join(record["notes"]) or None}
         if search:
             children = {child.data.tags.get(TRIAL_TAG): child for child in self._find({PARENT_TAG: parent_id})}

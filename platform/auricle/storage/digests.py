@@ -1,16 +1,14 @@
 """Content hashes of files, remembered while a file is untouched."""
 
 import hashlib
-import json
 import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 
 from auricle.errors import UserError
-from auricle.storage.files import cache_folder, in_threads, is_remote, open_location, write_atomically
-from auricle.storage.keys import fingerprint
+from auricle.storage.files import in_threads, is_remote, open_file, open_location
+from auricle.storage.memo import remembered
 
 # A file changed this recently could change again without its timestamps moving.
 SETTLED_SECONDS = 2
@@ -32,8 +30,7 @@ def _digest(path: str, known: list[object] | None) -> list[object]:
         stamp = _stamp(path)
         if stamp and known and known[0] == stamp:
             return known
-        system, inner = open_location(path)
-        with system.open_input_stream(inner, compression=None) as file:
+        with open_file(path) as file:
             return [stamp, hashlib.file_digest(file, "sha256").hexdigest()[:32]]
     except OSError as error:
         raise UserError(f"{path} can't be opened: {error}. Check its permissions.") from None
@@ -45,14 +42,8 @@ def digests(paths: Iterable[str]) -> dict[str, str]:
         by_folder[os.path.dirname(path)].append(path)
     found: dict[str, str] = {}
     for folder, files in by_folder.items():
-        memo = cache_folder() / "digests" / f"{fingerprint(folder)}.json"
-        known = {}
-        with suppress(OSError, ValueError):  # the memo only saves time
-            known = json.loads(memo.read_bytes())
-        jobs = [(path, known.get(path)) for path in files]
-        fresh = dict(zip(files, in_threads(lambda job: _digest(*job), jobs)))
-        if any(known.get(path) != entry for path, entry in fresh.items()):
-            with suppress(OSError):
-                write_atomically(memo, json.dumps(known | fresh).encode())
-        found |= {path: str(entry[1]) for path, entry in fresh.items()}
+        with remembered("digests", folder) as known:
+            jobs = [(path, known.get(path)) for path in files]
+            known.update(zip(files, in_threads(lambda job: _digest(*job), jobs)))
+        found |= {path: str(known[path][1]) for path in files}
     return found

@@ -1,1 +1,1 @@
-"""One reader for each format of table. All yield numbered rows of cells."""
+"""One reader for each format of table, manifest or annotation."""

@@ -4,14 +4,18 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from pathlib import PurePosixPath
 
 from auricle.corpus.corpus import DataSettings
 from auricle.corpus.decoder import Decoder
-from auricle.corpus.locate import join, media_files
+from auricle.corpus.header import refuse_excel_damage
+from auricle.corpus.locate import all_files, join, kind_of, media_files, parent
 from auricle.corpus.media import Recording, Unreadable, describe
-from auricle.corpus.sheet import Sheet, read_rows, refuse_excel_damage
+from auricle.corpus.readers.tables import read_table
+from auricle.corpus.sheet import Sheet
 from auricle.errors import UserError
+from auricle.storage.files import open_file
 
 # The 33 classes of Shirian et al. 2022, by label id.
 CLASSES = {
@@ -54,25 +58,25 @@ ID_LENGTH = 11
 CUT_CLIP_SLACK_SECONDS = 1.0
 
 
-def is_segments_file(source: Path) -> bool:
-    if not source.is_file():
-        return False
-    with source.open("rb") as file:
+def is_segments_file(source: str) -> bool:
+    with suppress(OSError), open_file(source) as file:  # the reader of tables names that
         return bool(re.search(rb"(?m)^\W*[\w-]{11}([,;\t] ?[\d.]+){2}[,;\t][ \"]*/[mgt]/", file.read(2000)))
+    return False
 
 
-def read(source: Path, root: str, data: DataSettings, notes: list[str]) -> tuple[Sheet, DataSettings]:
+def read(source: str, root: str, data: DataSettings, notes: list[str]) -> tuple[Sheet, DataSettings]:
     """A folder gives the paper's classes and split. One segments file gives all of its labels."""
-    names, tables = CLASSES, {source / name: side for name, side in SPLIT_FILES.items()}
-    if source.is_file():
+    is_folder = kind_of(source) == "folder"
+    names, tables = CLASSES, {join(source, name): side for name, side in SPLIT_FILES.items()}
+    if not is_folder:
         names, tables = {}, {source: ""}
     for table in tables:
-        if not table.is_file():
+        if kind_of(table) != "file":
             raise UserError(f"{table} is missing. Download it from AudioSet's site into that folder.")
     if not names or data.classes:
-        names = names | _label_names(next(iter(tables)).parent)
+        names = names | _label_names(parent(next(iter(tables))))
     segments = [(*segment, side) for table, side in tables.items() for segment in _segments(table)]
-    if source.is_dir():
+    if is_folder:
         segments = [segment for segment in segments if names.keys() & set(segment[4])]
 
     clips = _clips_by_id(root)
@@ -82,7 +86,7 @@ def read(source: Path, root: str, data: DataSettings, notes: list[str]) -> tuple
             if video in clips:
                 # A download is either the whole video or already cut to the segment.
                 whole = _seconds(decoder, join(root, clips[video])) > float(end) - float(start) + CUT_CLIP_SLACK_SECONDS
-                labels = [names.get(one, one) for one in ids if one in names or source.is_file()]
+                labels = [names.get(one, one) for one in ids if one in names or not is_folder]
                 rows.append(
                     (line, clips[video], start if whole else "", end if whole else "", json.dumps(labels), side)
                 )
@@ -92,15 +96,14 @@ def read(source: Path, root: str, data: DataSettings, notes: list[str]) -> tuple
             "Name the clips' folder with --set data.root=FOLDER."
         )
     notes.append(f"AudioSet: {len(rows)} of the {len(segments)} listed segments have a clip here.")
-    lines, *columns = map(list, zip(*rows))
-    header = ["file", "start", "end", "label", *(["split"] if source.is_dir() else [])]
-    sheet = Sheet(str(source), dict(zip(header, columns)), lines, "file")
+    header = ["file", "start", "end", "label", *(["split"] if is_folder else [])]
+    sheet = Sheet.of_records(source, [dict(zip(header, row[1:])) for row in rows], (row[0] for row in rows))
     return sheet, data.model_copy(update={"multilabel": True})
 
 
-def _segments(table: Path) -> Iterator[tuple[int, str, str, str, list[str]]]:
-    for line, cells in read_rows(str(table))[0]:
-        refuse_excel_damage(str(table), line, cells[0])
+def _segments(table: str) -> Iterator[tuple[int, str, str, str, list[str]]]:
+    for line, cells in read_table(table).rows:
+        refuse_excel_damage(table, line, cells[0])
         if cells[0].startswith("#") or cells[0].upper() == "YTID":
             continue
         ids = re.findall(r"/[mgt]/\w+", ",".join(cells[3:]))
@@ -109,9 +112,9 @@ def _segments(table: Path) -> Iterator[tuple[int, str, str, str, list[str]]]:
         yield line, cells[0], cells[1], cells[2], ids
 
 
-def _label_names(folder: Path) -> dict[str, str]:
-    index = min(folder.glob("*class_labels_indices.csv"), default=None)
-    return {cells[1]: cells[2] for _, cells in read_rows(str(index))[0][1:]} if index else {}
+def _label_names(folder: str) -> dict[str, str]:
+    index = next((name for name in all_files(folder, depth=0) if name.endswith("class_labels_indices.csv")), None)
+    return {cells[1]: cells[2] for _, cells in read_table(join(folder, index)).rows[1:]} if index else {}
 
 
 def _clips_by_id(root: str) -> dict[str, str]:

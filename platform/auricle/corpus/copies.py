@@ -1,0 +1,93 @@
+"""Finding the files of a corpus that hold the same recording: byte for byte, or re-encoded."""
+
+import os
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from auricle import console
+from auricle.corpus import likeness
+from auricle.corpus.decoder import in_decoders
+from auricle.corpus.locate import suffix
+from auricle.corpus.media import Recording
+from auricle.storage.code import Code
+from auricle.storage.digests import digests
+from auricle.storage.keys import fingerprint
+from auricle.storage.memo import remembered
+
+FILES_AT_ONCE = 32
+QUIETLY = 1000  # so many files take a few seconds
+NEIGHBOURS = 3
+MOST_DIFFERENT = 0.3  # the share of a sketch's bits; unrelated recordings differ in half
+TRIED_FOR_EACH = 2
+
+
+def sound_numbers(recordings: list[Recording]) -> np.ndarray:
+    """For each recording, a number that its file shares with its copies alone."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    content = digests(recording.path for recording in recordings)
+    files = {digest: Recording(path, path) for path, digest in sorted(content.items()) if suffix(path) != ".npy"}
+    groups = DisjointSet(content.values())
+    for pair in _re_encoded(dict(sorted(files.items()))):
+        groups.merge(*pair)
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(groups[content[one.path]], len(numbers)) for one in recordings])
+
+
+def _re_encoded(files: dict[str, Recording]) -> list[tuple[str, str]]:
+    """Pairs of digests. Sketches propose them, and their samples decide."""
+    if len(files) < 2:
+        return []
+    folder = os.path.dirname(min(one.path for one in files.values()))  # any that a later command will name too
+    with remembered("sounds", Code.of(modules=[__name__]).digest, folder) as known:
+        if (answer := fingerprint(list(files))) not in known:
+            _add_sketches(files, known)
+            heard = [digest for digest in files if known[digest]]
+            pairs = [(heard[one], heard[other]) for one, other in similar_pairs([known[digest] for digest in heard])]
+            verdicts = in_decoders(likeness.are_copies, [(files[one], files[other]) for one, other in pairs])
+            known[answer] = [pair for verdict, pair in zip(verdicts, pairs) if verdict is True]
+        return known[answer]
+
+
+def _add_sketches(files: dict[str, Recording], known: dict[str, Any]) -> None:
+    new = [digest for digest in files if digest not in known]
+    batches = [new[at : at + FILES_AT_ONCE] for at in range(0, len(new), FILES_AT_ONCE)]
+    jobs = [([files[digest] for digest in batch],) for batch in batches]
+    with console.progress("Looking for copies", len(new)) if len(new) > QUIETLY else nullcontext(int) as advance:
+        for found, batch in zip(in_decoders(likeness.sketches, jobs), batches):
+            known.update(zip(batch, found if isinstance(found, list) else _one_by_one(batch, files)))
+            advance(len(batch))
+
+
+def _one_by_one(batch: list[str], files: dict[str, Recording]) -> list[str]:
+    """For a batch in which some file crashed the decoder."""
+    found = in_decoders(likeness.sketches, [([files[digest]],) for digest in batch])
+    return [one[0] if isinstance(one, list) else "" for one in found]
+
+
+def similar_pairs(sketches: list[str]) -> list[tuple[int, int]]:
+    """Each sketch with its nearest few. Sorted by bits drawn at random, copies lie side by side in some order."""
+    if len(sketches) < 2:
+        return []
+    packed = np.frombuffer(bytes.fromhex("".join(sketches)), np.uint8).reshape(len(sketches), -1)
+    bits, words, rng = np.unpackbits(packed.T, axis=0), packed.view(np.uint64), np.random.default_rng(0)
+    found = []
+    for _ in range(max(64, round(6 * len(sketches) ** 0.35))):  # among more sketches, a copy is less often beside it
+        keys = np.ascontiguousarray(np.packbits(bits[rng.choice(len(bits), 32, replace=False)], axis=0).T)
+        order = np.argsort(keys.view(">u4")[:, 0], kind="stable")
+        for step in range(1, NEIGHBOURS + 1):
+            one, other = order[:-step], order[step:]
+            distance = np.bitwise_count(words[one] ^ words[other]).sum(1, dtype=int)
+            near = distance <= MOST_DIFFERENT * likeness.BITS
+            found += [np.c_[one, distance, other][near], np.c_[other, distance, one][near]]
+        found = [_nearest(np.concatenate(found))]
+    return sorted({(min(one, other), max(one, other)) for one, _, other in found[0].tolist()})
+
+
+def _nearest(pairs: np.ndarray) -> np.ndarray:
+    """Of rows (sketch, distance, other sketch), the first few for each sketch."""
+    pairs = np.unique(pairs, axis=0)
+    place = np.arange(len(pairs)) - np.searchsorted(pairs[:, 0], pairs[:, 0])
+    return pairs[place < TRIED_FOR_EACH]

@@ -1,0 +1,256 @@
+"""From a table's rows to a sheet: which row is the header, and which columns name recordings."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+from auricle.corpus.corpus import DataSettings
+from auricle.corpus.locate import Locator, is_media
+from auricle.corpus.names import FILE_COLUMNS, simplify
+from auricle.corpus.readers.cells import HEADER_WITHIN_ROWS, UNCOMPUTED, Rows
+from auricle.corpus.readers.tables import Table
+from auricle.corpus.sheet import Origin, Sheet
+from auricle.corpus.values import EXCEL_ERRORS, is_number, missing_marks
+from auricle.errors import UserError, choose_from, listing
+
+_TOTALS = ("total", "totals", "sum", "grand total")
+_NUMBERED = re.compile(rf"(?:{'|'.join(FILE_COLUMNS)})\d+")
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: list[str]
+    body: int  # the number of rows above the data
+    files: list[int]  # the columns of recordings
+    is_given: bool = True  # or made up, for a table with no header
+
+
+def recordings_sheet(table: Table, data: DataSettings, locator: Locator, notes: list[str]) -> Sheet:
+    """A row for each recording, though the table may have a row for each patient."""
+    if (layout := find_layout(table, data, locator)) is None:
+        seen = listing(table.rows[0][1]) if table.rows else "nothing"
+        raise UserError(
+            f"{table.source} has no header with a column 'file', and no column names a recording in {locator.root}; "
+            f"its first row holds {seen}. Name the recordings' column with --set data.file=COLUMN, or their folder "
+            "with --set data.root=FOLDER. If the table describes subjects, give the folder as INPUT, with a --pattern "
+            f"such as '{{subject}}_{{}}' and --join {table.source}."
+        )
+    sheet = to_sheet(table, layout, data, locator)
+    if not layout.is_given:
+        sheet = _with_usual_names(sheet, data, notes)
+    if len(layout.files) > 1:
+        sheet = _row_for_each_file(sheet, [layout.header[at] for at in layout.files], notes)
+    return sheet
+
+
+def usual_width(rows: Rows) -> int:
+    widths = Counter(sum(map(bool, cells)) for _, cells in rows[:HEADER_WITHIN_ROWS])
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def numbered(count: int) -> list[str]:
+    return [f"column{number + 1}" for number in range(count)]
+
+
+def find_layout(table: Table, data: DataSettings, locator: Locator) -> Layout | None:
+    top = [cells for _, cells in table.rows[:HEADER_WITHIN_ROWS]]
+    if data.columns:
+        return _given_layout(top, data)
+    headers = []
+    for number, cells in enumerate(top[:1] if table.has_header else top):
+        header = [cells[0].lstrip("# "), *cells[1:]]
+        if (files := _named_files(header, data.file)) and not any(map(is_media, cells)):
+            headers.append(
+                (sum(map(bool, cells)) >= usual_width(table.rows), -number, Layout(header, number + 1, files))
+            )
+    if headers:  # a title such as "File: labels" can look like a header, but is narrower than the table
+        return max(headers, key=lambda found: found[:2])[2]
+    return _layout_by_content(table, top, data, locator)
+
+
+def _given_layout(top: list[list[str]], data: DataSettings) -> Layout:
+    header = [name or made for name, made in zip(data.columns or (), numbered(len(data.columns or ())))]
+    if not (files := _named_files(header, data.file)):
+        raise UserError(f"--columns names {listing(header)}, but no column of recordings. Call that one file.")
+    return Layout(header, 0, files)
+
+
+def _named_files(header: list[str], chosen: str | list[str] | None) -> list[int]:
+    simple = list(map(simplify, header))
+    if chosen:
+        names = [chosen] if chosen in header else chosen.split(",") if isinstance(chosen, str) else chosen
+        wanted = [simplify(str(name)) for name in names]
+        return [simple.index(name) for name in wanted] if set(wanted) <= set(simple) else []
+    usual = next((name for name in FILE_COLUMNS if name in simple), None)
+    return [at for at, name in enumerate(simple) if name == usual or _is_sibling(name, usual)]
+
+
+def _is_sibling(name: str, usual: str | None) -> bool:
+    """Such as recording_2, alone or beside recording."""
+    return bool(_NUMBERED.fullmatch(name)) and usual in (None, name.rstrip("0123456789"))
+
+
+def _layout_by_content(table: Table, top: list[list[str]], data: DataSettings, locator: Locator) -> Layout | None:
+    width = max(map(len, top), default=0)
+    top = [cells + [""] * (width - len(cells)) for cells in top]
+    chosen = _named_files(numbered(width), data.file) if data.file else _columns_of_files(top, locator)
+    if data.file and not chosen and top:
+        wanted = data.file if isinstance(data.file, str) else ",".join(data.file)
+        header = max(top[:5], key=lambda cells: sum(map(bool, cells)))
+        raise UserError(f"{table.source} has no column {wanted!r} for the recordings. {choose_from(wanted, header)}")
+    if not chosen:
+        return None
+    body = 1 if table.has_header else _first_data_row(top, chosen, locator)
+    above = top[body - 1] if body else []
+    if not table.has_header and sum(map(bool, above)) < max(usual_width(table.rows) - 2, min(2, width - 1), 1):
+        return Layout(numbered(width), body, _settled(table, top[body:], numbered(width), chosen), is_given=False)
+    files = _settled(table, top[body:], above, chosen)
+    return Layout([name or ("file" if at == files[0] else "") for at, name in enumerate(above)], body, files)
+
+
+def _columns_of_files(top: list[list[str]], locator: Locator) -> list[int]:
+    columns = [[cell for cell in cells if cell] for cells in zip(*top)]
+    if with_suffix := [at for at, cells in enumerate(columns) if any(map(is_media, cells))]:
+        return [at for at in with_suffix if any(map(locator.knows, columns[at]))] or with_suffix[:1]
+
+    def names_files(cells: list[str]) -> bool:
+        """Where files are numbered, a count or a class's number is the name of one by chance."""
+        known = {cell for cell in cells if locator.knows(cell)}
+        return len(known) >= max(1, len(cells) / 2 if all(map(is_number, known)) else min(2, len(cells) - 1))
+
+    return [at for at, cells in enumerate(columns) if names_files(cells)]
+
+
+def _first_data_row(top: list[list[str]], files: list[int], locator: Locator) -> int:
+    """A row whose file is missing is still data, if the name has the form of the others."""
+
+    def form(cell: str) -> str:
+        return re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "a", cell))
+
+    named = (n for n, cells in enumerate(top) if any(is_media(cells[at]) or locator.knows(cells[at]) for at in files))
+    first, at = next(named, 0), files[0]
+    while first and top[first - 1][at] and not is_media(top[first][at]):
+        above = top[first - 1]
+        others = [any(cells[n] == cell for cells in top[first:]) for n, cell in enumerate(above) if n != at and cell]
+        if not ("0" in form(above[at]) and form(above[at]) == form(top[first][at])) and not (others and all(others)):
+            break
+        first -= 1
+    return first
+
+
+def _settled(table: Table, body: list[list[str]], header: list[str], files: list[int]) -> list[int]:
+    """Several columns all hold recordings only if no recording is in two of them."""
+    files = [at for at in files if header[at]] or files
+    cells = {at: {row[at] for row in body} - {""} for at in files}
+    by_chance = any(all(map(is_number, own)) for own in cells.values())
+    if len(files) > 1 and (by_chance or any(cells[one] & cells[other] for one, other in combinations(files, 2))):
+        raise UserError(
+            f"In {table.source}, the columns {listing(header[at] for at in files)} could each name the recordings. "
+            f"Choose with --set data.file={header[files[0]]}, or take several with --set data.file=A,B."
+        )
+    return files
+
+
+def refuse_excel_damage(location: str, line: int, name: str) -> None:
+    if name.lower() == EXCEL_ERRORS[0]:
+        raise UserError(
+            f"{location}, line {line}: the file's name is {name}. Excel took a name that starts with - or = for a "
+            "formula and overwrote it. Get the original table again, and import its columns as text."
+        )
+
+
+def to_sheet(table: Table, layout: Layout, data: DataSettings, locator: Locator) -> Sheet:
+    header, source = layout.header, table.source
+    for name, count in Counter(filter(None, map(simplify, header))).items():
+        if count > 1:
+            raise UserError(f"{source} has {count} columns named {name!r}. Rename all but one.")
+    rows, origins = [], []
+    for line, cells in table.rows[layout.body :]:
+        if any(cells[len(header) :]):
+            remedy = (
+                "Name every column with --columns"
+                if data.columns
+                else "Put quotes around a cell that holds the separator"
+            )
+            raise UserError(f"{source}, line {line} has more cells than the header's {len(header)}. {remedy}.")
+        cells = cells if len(cells) == len(header) else (cells + [""] * len(header))[: len(header)]
+        if cells == header or _is_remark(cells, layout.files, locator):
+            continue
+        for at in layout.files:
+            refuse_excel_damage(source, line, cells[at])
+        if UNCOMPUTED in cells:
+            raise UserError(
+                f"{source}, line {line}: {header[cells.index(UNCOMPUTED)]} is a formula with no stored value. "
+                "Open the workbook in a spreadsheet program and save it, or write values in place of formulas."
+            )
+        rows.append(cells)
+        origins.append(Origin(source, line))
+    if not rows:
+        raise UserError(f"{source} lists no recordings. Add a row for each.")
+    columns = {name: [cells[at] for cells in rows] for at, name in enumerate(header) if name}
+    commas = frozenset(columns if table.decimal_comma else ())
+    file_column = header[layout.files[0]] if layout.files else ""
+    return Sheet(source, columns, origins, file_column, commas, marks=missing_marks(data.missing))
+
+
+def _is_remark(cells: list[str], files: list[int], locator: Locator) -> bool:
+    """A spreadsheet's totals, or a comment. A row that names a recording is neither."""
+    first = next(filter(None, cells), "")
+    comment = first.startswith(("#", "```")) and first.lower() not in EXCEL_ERRORS and sum(map(bool, cells)) == 1
+    if not comment and first.lower().rstrip(":") not in _TOTALS:
+        return False
+    named = [cells[at] for at in files if cells[at]]
+    return all((cell == first or is_number(cell)) and not is_media(cell) and not locator.knows(cell) for cell in named)
+
+
+def _with_usual_names(sheet: Sheet, data: DataSettings, notes: list[str]) -> Sheet:
+    """Without a header, a column is the label only if no other could be."""
+    others = [name for name in sheet.columns if name != sheet.file_column and not sheet.is_empty(name)]
+    names = {sheet.file_column: "file"}
+    if len(others) > 2 and _are_times(sheet, *others[:2]):
+        names |= {others.pop(0): "start", others.pop(0): "end"}
+    if others and not data.label and all(_is_finer(sheet, name, others[0]) for name in others[1:]):
+        names[others[0]] = "label"
+    sheet = sheet.renamed({old: new for old, new in names.items() if old not in (data.start, data.end, data.subject)})
+    if len(sheet.columns) > 2:
+        notes.append(f"{sheet.source} has no header, so its columns are read as {listing(sheet.columns)}.")
+    first = listing(f"{name}={values[0]}" for name, values in sheet.columns.items())
+    remedy = "Name the columns in order, as in --columns file,subject,label."
+    return replace(sheet, advice=f"It has no header, and its first row is {first}. {remedy}")
+
+
+def _are_times(sheet: Sheet, first: str, second: str) -> bool:
+    starts, ends = sheet.values(first), sheet.values(second)
+    if not all(map(is_number, starts + ends)) or all(map(str.isdecimal, starts + ends)):
+        return False
+    return all(sheet.number(row, first) < sheet.number(row, second) for row in range(len(sheet)))
+
+
+def _is_finer(sheet: Sheet, column: str, label: str) -> bool:
+    """Whether each value of a column goes with one label, as places within a scene do."""
+    values, labels = sheet.values(column), sheet.values(label)
+    return len(set(zip(values, labels))) == len(set(values)) > len(set(labels)) > 1
+
+
+def _row_for_each_file(sheet: Sheet, columns: list[str], notes: list[str]) -> Sheet:
+    cells = [
+        (row, column)
+        for row in range(len(sheet))
+        for column in columns
+        if not sheet.is_missing(sheet.columns[column][row])
+    ]
+    if not cells:
+        raise UserError(f"{sheet.source} lists no recordings in {listing(columns)}. Fill them in.")
+    without = len(sheet) - len({row for row, _ in cells})
+    notes.append(
+        f"Recordings are taken from the columns {listing(columns)}." + f" {without} rows name none." * bool(without)
+    )
+    long = sheet.take([row for row, _ in cells])
+    kept = {name: values for name, values in long.columns.items() if name not in columns}
+    added = {
+        "file": [sheet.columns[column][row] for row, column in cells],
+        "table_row": [str(row + 1) for row, _ in cells],  # it stands for a subject whom no column names
+        "file_column": [column for _, column in cells],
+    }
+    return replace(long, columns=kept | added, file_column="file")

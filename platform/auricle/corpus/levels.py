@@ -1,0 +1,116 @@
+"""What each level of a corpus's folders stands for. Splits, folds, formats and people never become classes."""
+
+import re
+import shlex
+
+from auricle.corpus.fields import Field, path_fields, pattern_of
+from auricle.corpus.names import PERSON, SPLITS, side_in, words
+from auricle.corpus.pattern import Pattern
+from auricle.errors import bullets
+
+MOST_NUMBERED_CLASSES = 100
+OTHER = "folder"
+_FOLD = re.compile(r"(?:fold|cv|split)[ _-]?\d+", re.IGNORECASE)
+_FORMATS = frozenset(
+    "wav wavs wave mp flac ogg opus aac npy mov avi webm audio audios video videos flash clips recordings files data "
+    "raw original processed resampled mono stereo k hz khz bit".split()
+)
+_SET_ASIDE = frozenset("test testing validation eval evaluation holdout heldout unseen unlabelled unlabeled".split())
+_CLASS_WORDS = frozenset("class label category grade level stage type digit severity c".split())
+_IDENTIFIER = re.compile(r"(?=(?:\D*\d){2})(?=.*[A-Za-z])[A-Za-z\d]{10,}|[\d_.-]{6,}|[0-9a-f-]{36}")
+
+
+def role_of(names: set[str]) -> str:
+    """A column's name for the folders of one level."""
+    sides = [side_in(name) for name in names]
+    is_set_aside = {name.lower().replace("-", "").replace("_", "") for name in names} & _SET_ASIDE
+    plain_sides = {SPLITS.get(name.lower()) for name in names} - {None}
+    if len(plain_sides) > 1 or ("train" in plain_sides and is_set_aside) or (all(sides) and len(set(sides)) > 1):
+        return "split"
+    if all(map(_FOLD.fullmatch, names)):
+        return "fold"
+    if all(map(PERSON.fullmatch, names)):
+        return "subject"
+    if all(sides) or is_set_aside or any(words(name) and set(words(name)) <= _FORMATS for name in names):
+        return OTHER
+    return OTHER if _are_numbered(names) or any(map(_FOLD.fullmatch, names)) else "label"
+
+
+def _are_numbered(names: set[str]) -> bool:
+    """Classes are numbered from 0, or called so. People, sessions and batches are numbered in every other way."""
+    if 2 * sum(bool(_IDENTIFIER.fullmatch(name) or PERSON.fullmatch(name)) for name in names) > len(names):
+        return True
+    if not all(re.fullmatch(r"\D*\d+[A-Za-z]?", name) for name in names):
+        return False
+    if names in ({"1", "2"}, {"-1", "1"}) or names == set(map(str, range(min(len(names), MOST_NUMBERED_CLASSES)))):
+        return False
+    stems = {tuple(words(re.sub(r"\d.*", "", name))) for name in names}
+    return 2 * len(stems) <= len(names) and not any(_CLASS_WORDS & set(stem) for stem in stems)
+
+
+def folder_columns(files: list[str], pattern: Pattern | None) -> dict[str, list[str]]:
+    """A column for each level that varies, but for those that the pattern reads."""
+    places = [name.split("/")[:-1] for name in files]
+    depth, columns = max(map(len, places)), dict[str, list[str]]()
+    levels = []
+    for at in range(depth):
+        names = [place[at] if at < len(place) else "" for place in places]
+        if len(set(names)) > 1 and not (pattern and depth - at in pattern.named_levels):
+            levels.append((role_of(set(names) - {""}), names))
+    roles = [role for role, _ in levels]
+    for role, names in levels:
+        # Of two levels of plain names, one is usually people. A wrong guess would put them on both sides of a split.
+        if roles.count(role) > 1 or (pattern and role in pattern.names) or len(set(names) - {""}) < 2:
+            role = OTHER
+        if role == "label" and _may_be_people(levels):
+            role = OTHER
+        values = split_names(names) if role == "split" else names
+        columns[role if role not in columns else f"{role}{len(columns) + 1}"] = values
+    return columns
+
+
+def _may_be_people(levels: list[tuple[str, list[str]]]) -> bool:
+    """Whether folders that can't be placed lie within those of plain names, as in ill/0042/."""
+    below = levels[[role for role, _ in levels].index("label") + 1 :]
+    return any(role == OTHER and not all(set(words(name)) & _FORMATS for name in set(names)) for role, names in below)
+
+
+def split_names(folders: list[str]) -> list[str]:
+    """The side of each folder. One that names none keeps its name, and is refused unless it is left out."""
+    sides = {name: side_in(name) or name for name in set(folders)}
+    return [sides[name] for name in folders]
+
+
+def propose_pattern(files: list[str]) -> str:
+    """What the paths are made of, and a pattern to start from."""
+    fields = [field for field in path_fields(files) if len(field.distinct) < len(files)]
+    if not fields:
+        return "Nothing in the names repeats, so put the labels in a table, and give its path."
+    listed = bullets(f"{field}: {pattern_of({'NAME': field})}" for field in fields)
+    guess = shlex.quote(pattern_of(_guessed_roles(fields)))
+    return (
+        f"The paths, such as {files[0]}, vary in:{listed}Say which is the label and which the subject with a pattern, "
+        f"perhaps --pattern {guess}. Labels that are in a table come with --join TABLE."
+    )
+
+
+def _guessed_roles(fields: list[Field]) -> dict[str, Field]:
+    def same_groups(one: Field, other: Field) -> bool:
+        return len(set(zip(one.values, other.values))) == len(one.distinct) == len(other.distinct)
+
+    roles = {id(field): role_of(set(field.distinct)) for field in fields}
+    free = [field for field in fields if not field.level or roles[id(field)] not in ("split", "fold")] or fields
+    people = [field for field in free if roles[id(field)] == "subject"]
+    subject = next((field for field in reversed(free) if people and same_groups(field, people[0])), None)
+    rest = [field for field in free if not (subject and same_groups(field, subject))]
+    rest = [field for field in rest if not field.is_last] or rest  # names tend to end in a counter
+    worded = [field for field in rest if roles[id(field)] == "label"]
+    if worded:
+        label = max(worded, key=lambda field: (field.level, len(field.distinct) > 2))
+    elif rest and (subject or len(rest) > 1):
+        label = sorted(rest, key=lambda field: len(field.distinct))[-1 if subject else -2]
+    else:
+        return {"subject": subject or (rest or free)[0]}
+    others = [field for field in rest if not same_groups(field, label)]
+    subject = subject or max(others, key=lambda field: len(field.distinct), default=None)
+    return {"label": label} | ({"subject": subject} if subject else {})
