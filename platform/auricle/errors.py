@@ -41,5 +41,6 @@ def bullets(items: Iterable[object], most: int = 20) -> str:
 def choose_from(name: str, options: Iterable[str]) -> str:
     """The remedy for an unknown name."""
     known = list(options)
-    close = difflib.get_close_matches(name, known, n=1)
+    folded = {option.casefold(): option for option in known}
+    close = [folded[found] for found in difflib.get_close_matches(name.casefold(), folded, n=1)]
     return (f"Did you mean {close[0]!r}? " if close else "") + f"Choose from: {listing(known, 30)}."

@@ -116,7 +116,7 @@ def _settle_variants(
     for variant in request.source.variants:
         for key, change in changes.items():
             experiment = request.resolve({"name": _slug(variant.name)}, variant.set, change)
-            if (data := experiment.data.model_dump_json()) not in corpora:
+            if (data := repr(experiment.data)) not in corpora:
                 corpora[data] = stages.load(request, experiment)
             settled[variant.name, key] = stages.settle(experiment, corpora[data]), corpora[data]
     return settled

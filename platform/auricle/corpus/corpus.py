@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field
 
+from auricle.corpus.locate import as_shown
 from auricle.corpus.media import Recording
 from auricle.corpus.task import Task
 from auricle.errors import UserError, listing
-from auricle.settings import Settings
+from auricle.settings import Settings, Tree
 
 Texts = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 Names = Annotated[list[str], BeforeValidator(lambda given: given.split(",") if isinstance(given, str) else given)]
@@ -51,6 +52,11 @@ class DataSettings(Settings):
     skip_unlabelled: bool = False
     skip_duplicates: bool = False
     shuffle_labels: int | None = Field(None, ge=0)
+
+    def dump(self) -> Tree:
+        """Paths as text, since a folder's name need not be UTF-8."""
+        paths = {name: as_shown(path) for name in ("path", "root", "test") if (path := getattr(self, name))}
+        return self.model_dump() | paths | {"join": list(map(as_shown, self.join))}
 
 
 @dataclass(frozen=True)

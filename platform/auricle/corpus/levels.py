@@ -83,7 +83,7 @@ def split_names(folders: list[str]) -> list[str]:
 
 def propose_pattern(files: list[str]) -> str:
     """What the paths are made of, and a pattern to start from."""
-    fields = [field for field in path_fields(files) if len(field.distinct) < len(files)]
+    fields = [field for field in path_fields(files) if field.level or len(field.distinct) < len(files)]
     if not fields:
         return "Nothing in the names repeats, so put the labels in a table, and give its path."
     listed = bullets(f"{field}: {pattern_of({'NAME': field})}" for field in fields)

@@ -16,6 +16,7 @@ from auricle.corpus.repeats import merge_repeated_rows, without_copies
 from auricle.corpus.roles import Roles, find_roles
 from auricle.corpus.sheet import Sheet
 from auricle.corpus.stretches import read_stretches
+from auricle.corpus.tabulate import FIRST_COLUMNS
 from auricle.corpus.task import Task
 from auricle.corpus.values import ABSENT
 from auricle.errors import UserError, bullets, listing
@@ -56,6 +57,7 @@ def _interpret(sheet: Sheet, roles: Roles, data: DataSettings, notes: list[str])
         hierarchy = hierarchy_from_column(labels, sheet.values(roles.coarse))
     coarse, above = parents(classes, hierarchy) if hierarchy and classes else ((), ())
     used = {sheet.file_column, *roles.labels, roles.subject, roles.split, roles.fold, *roles.times.used}
+    used |= {name for name in FIRST_COLUMNS if name in sheet.columns and sheet.is_empty(name)}
     other = pd.DataFrame({name: cells for name, cells in sheet.columns.items() if name not in used}).replace(ABSENT, "")
     return Corpus(
         recordings=read_stretches(sheet, roles.times, data),

@@ -18,6 +18,7 @@ RESTART_SECONDS = 1  # timestamps that go back this far begin another stream
 MAX_STRAY_PACKETS, MAX_STRAY_BYTES, MAX_STRAY_SHARE = 3, 2048, 0.1
 MISSING_SECONDS = 0.15  # more than a codec's delay and padding
 _TAG = re.compile(rb"ID3|TAG|APETAGEX|LYRICSBEGIN")
+_UNTIMED = ("aac", "mp3")  # their timestamps are counted by ffmpeg, and those of AAC at the first rate throughout
 _OGG_START = b"OggS\0\x02"  # the first page of a logical stream
 
 
@@ -45,9 +46,9 @@ class Track:
 
     def _may_seek(self) -> bool:
         """Each link of a chained Ogg counts from 0 again, so a seek may land in the wrong one."""
-        if self.container.format.name != "ogg" or not self.recording.start:
-            return True
-        return _ogg_streams(self.recording.path, self.container.size) <= len(self.container.streams)
+        if self.container.format.name == "ogg" and self.recording.start:
+            return _ogg_streams(self.recording.path, self.container.size) <= len(self.container.streams)
+        return self.container.format.name != "aac"
 
     def _codec(self) -> Any:
         """ffmpeg reads the header of a big-endian WAV, and then takes its samples for little-endian."""
@@ -69,7 +70,7 @@ class Track:
         """Frames, past tags and the odd packet that is no sound. What follows the last frame may be anything."""
         import av
 
-        codec, in_tag, last = self._codec(), False, b""
+        codec, in_tag, last = self._codec(), False, av.Packet()
         for packet in self.container.demux(self.stream):
             try:
                 frames = codec.decode(packet)
@@ -83,6 +84,8 @@ class Track:
             if frames and packet.size:
                 self._pass_strays(packet)
                 in_tag, last = False, packet
+        if self.lost_packets and self.container.format.name == "aac":  # what its reader skips shows only at the end
+            self._lose(self.container.size - last.pos - last.size)
         if self.strays and not codec.name.startswith("pcm"):
             begins_as_sound = bytes(self.strays[0])[:2] == bytes(last)[:2]
             if begins_as_sound or self.strays[0].is_corrupt or self.container.format.name == "asf":
@@ -92,12 +95,15 @@ class Track:
         if not self.strays:
             return
         self.lost_packets += len(self.strays)
-        if len(self.container.streams) == 1 and following.pos and self.strays[0].pos:
-            self.lost_bytes += following.pos - self.strays[0].pos  # with any that were no packet at all
+        is_alone = len(self.container.streams) == 1 and following.pos and self.strays[0].pos
+        self._lose(following.pos - self.strays[0].pos if is_alone else 0)
+        self.strays = []
+
+    def _lose(self, size: int) -> None:
+        self.lost_bytes += size
         most_bytes = min(MAX_STRAY_BYTES, MAX_STRAY_SHARE * self.container.size)
         if self.lost_packets > MAX_STRAY_PACKETS or self.lost_bytes > most_bytes:
-            raise Unreadable(f"it is damaged: its sound can't be decoded from byte {self.strays[0].pos} on")
-        self.strays = []
+            raise Unreadable("it is damaged: part of its sound can't be decoded")
 
     def blocks(self) -> Iterator[np.ndarray]:
         """[samples, channels] of float32."""
@@ -120,7 +126,7 @@ class Track:
 
     def _gap_before(self, frame: Any, now: float) -> float:
         """Seconds from the sound so far to this frame; negative if it comes too early."""
-        gap = 0.0 if frame.pts is None else frame.time - self.zero - now
+        gap = 0.0 if frame.pts is None or self.container.format.name in _UNTIMED else frame.time - self.zero - now
         if abs(gap) <= GAP_SECONDS:
             return 0.0
         if gap < -RESTART_SECONDS or (self.can_be_spliced and not 0 < gap <= SPLICE_SECONDS):

@@ -42,9 +42,13 @@ def _in_document(document: Any) -> list[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     values = list(document.values())
-    if any(simplify(key) in FILE_COLUMNS for key in document) or lhotse.is_any(document):
-        if all(isinstance(column, dict) for column in values):  # as pandas writes a table by default
-            return [{name: column.get(row) for name, column in document.items()} for row in values[0]]
+    if all(isinstance(column, dict) and column and all(map(str.isdecimal, column)) for column in values):
+        # As pandas writes a table by default.
+        return [{name: column.get(row) for name, column in document.items()} for row in values[0]] if values else []
+    files = [value for key, value in document.items() if simplify(key) in FILE_COLUMNS]
+    if files and all(isinstance(column, list) for column in values):
+        return [dict(zip(document, cells)) for cells in zip(*values, strict=True)]
+    if any(isinstance(value, str) for value in files) or lhotse.is_any(document):
         return [document]
     if all(isinstance(record, dict) for record in values):
         return [{"key": key, **record} for key, record in document.items()]
