@@ -32,6 +32,7 @@ def folder(tmp_path):
         "2020-04-13 2020-04-15",
         "iV3Db6t1T8b7c5HQY2Tw AxuYWBN0jFVLINCBqIW5",
         "cat dog test",
+        "OAF_angry OAF_sad YAF_angry YAF_sad",
     ],
 )
 def test_these_are_never_classes(folder, names):
@@ -42,7 +43,19 @@ def test_these_are_never_classes(folder, names):
 
 
 @pytest.mark.parametrize(
-    "names", ["bus car train", "0 1", "0 1 2", "valid invalid", "class1 class2", "COVID-19 H1N1", "a b"]
+    "names",
+    [
+        "bus car train",
+        "0 1",
+        "0 1 2",
+        "valid invalid",
+        "class1 class2",
+        "COVID-19 H1N1",
+        "p t k",
+        "original fake",
+        "wave wind",
+        "dog_bark car_horn air_horn",
+    ],
 )
 def test_these_are(folder, names):
     assert set(read(sounds(folder, *(f"data/{name}/1.wav" for name in names.split())), "label")) == set(names.split())
@@ -53,6 +66,8 @@ def test_each_level_has_its_role(folder):
     assert read(folder / "a", "label", "fold") == ["cat fold1", "dog fold2"]
     sounds(folder / "b", "cat/train_set/speaker 1/1.wav", "dog/test_set/speaker 2/1.wav")
     assert read(folder / "b", "label", "split", "subject") == ["cat train speaker 1", "dog test speaker 2"]
+    sounds(folder / "d", "speakers/anna/cat_1.wav", "speakers/ben/dog_1.wav")
+    assert read(folder / "d", "label", "subject", pattern="{label}_{}") == ["cat anna", "dog ben"]
     sounds(folder / "c", "train/anna/cat_1.wav", "test/ben/dog_1.wav")
     assert read(folder / "c", "label", "split", "subject", pattern="{subject}/{label}_{}") == [
         "dog test ben",
@@ -118,3 +133,11 @@ def test_split_lists(folder):
 def test_arrays_beside_recordings_are_no_recordings(folder):
     sounds(folder, "cat/1.wav", "cat/1.npy", "dog/1.wav", "dog/1.video.npy")
     assert read(folder, "label") == ["cat", "dog"]
+
+
+def test_where_a_tables_paths_start(folder):
+    sounds(folder, "audio/a.wav", "audio/b.wav", "v2/audio/a.wav")
+    for table, start in (("lists/t.csv", "../audio"), ("lists/t.csv", "audio"), ("exp/run/t.csv", "corpus/audio")):
+        assert read(lines(folder / table, "file,label", f"{start}/a.wav,x", f"{start}/b.wav,y"), "file") == ["a", "b"]
+    with pytest.raises(UserError, match=r"audio/b\.wav: no such file"):
+        auricle.table(lines(folder / "v2/t.csv", "file,label", "audio/a.wav,x", "audio/b.wav,y"))

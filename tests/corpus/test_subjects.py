@@ -40,6 +40,7 @@ PLACES = [
     "{label}/{who}/{take}",
     "audio/{who}/session/{n}",
     "{take}.{label}.{who}",
+    "visit{take}-{who}/{label}",
 ]
 COLUMN_NAMES = st.sampled_from(
     "actor Talker client_id who id group site PID voice Patient_No source".split()

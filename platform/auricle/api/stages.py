@@ -42,6 +42,7 @@ from auricle.search.correction import honest_metrics
 from auricle.storage import keys
 from auricle.storage.code import Code
 from auricle.storage.digests import digests
+from auricle.storage.files import in_threads
 from auricle.storage.workspace import Workspace
 
 if TYPE_CHECKING:  # only a sweep needs Optuna
@@ -58,9 +59,11 @@ def load_as_listed(request: Request, experiment: Experiment) -> Corpus:
     """The recordings that exist, and that have every array which an input reads from beside them."""
     corpus, causes = load_corpus(experiment.data, request.frames), {}
     for spec in experiment.inputs.values():
-        for row, recording in enumerate(corpus.recordings):
-            if (source := spec.encoder.source(recording)) is not recording and kind_of(source.path) is None:
-                causes[row] = f"it has no {as_shown(base_name(source.path))} beside it"
+        read = enumerate(map(spec.encoder.source, corpus.recordings))
+        beside = {row: one.path for row, one in read if one.path != corpus.recordings[row].path}
+        for (row, path), kind in zip(beside.items(), in_threads(kind_of, beside.values())):
+            if kind is None:
+                causes[row] = f"it has no {as_shown(base_name(path))} beside it"
     if causes and not experiment.data.skip_bad:
         named = bullets(f"{name}: {cause}" for name, cause in corpus.listed(causes))
         raise UserError(f"{len(causes)} recordings lack their embeddings:{named}Add them, or give --skip-bad.")

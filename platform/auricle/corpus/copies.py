@@ -10,17 +10,16 @@ from auricle import console
 from auricle.corpus import likeness
 from auricle.corpus.decoder import in_decoders
 from auricle.corpus.locate import suffix
-from auricle.corpus.media import Recording
+from auricle.corpus.media import Recording, Unreadable
 from auricle.storage.code import Code
 from auricle.storage.digests import digests
 from auricle.storage.keys import fingerprint
 from auricle.storage.memo import remembered
 
-FILES_AT_ONCE = 32
 QUIETLY = 1000  # so many files take a few seconds
 NEIGHBOURS = 3
 MOST_DIFFERENT = 0.3  # the share of a sketch's bits; unrelated recordings differ in half
-TRIED_FOR_EACH = 2
+TRIED_FOR_EACH = 4
 
 
 def sound_numbers(recordings: list[Recording]) -> np.ndarray:
@@ -42,29 +41,26 @@ def _re_encoded(files: dict[str, Recording]) -> list[tuple[str, str]]:
         return []
     folder = os.path.dirname(min(one.path for one in files.values()))  # any that a later command will name too
     with remembered("sounds", Code.of(modules=[__name__]).digest, folder) as known:
-        if (answer := fingerprint(list(files))) not in known:
-            _add_sketches(files, known)
-            heard = [digest for digest in files if known[digest]]
-            pairs = [(heard[one], heard[other]) for one, other in similar_pairs([known[digest] for digest in heard])]
-            verdicts = in_decoders(likeness.are_copies, [(files[one], files[other]) for one, other in pairs])
-            known[answer] = [pair for verdict, pair in zip(verdicts, pairs) if verdict is True]
-        return known[answer]
+        if (answer := fingerprint(list(files))) in known:
+            return known[answer]
+        _add_sketches(files, known)
+        heard = [digest for digest in files if known.get(digest)]
+        pairs = [(heard[one], heard[other]) for one, other in similar_pairs([known[digest] for digest in heard])]
+        verdicts = list(in_decoders(likeness.are_copies, [(files[one], files[other]) for one, other in pairs]))
+        copies = [pair for pair, verdict in zip(pairs, verdicts) if verdict is True]
+        # A file that can't be read now, which extraction names, may be readable next time.
+        if files.keys() <= known.keys() and not any(isinstance(verdict, Unreadable) for verdict in verdicts):
+            known[answer] = copies
+        return copies
 
 
 def _add_sketches(files: dict[str, Recording], known: dict[str, Any]) -> None:
     new = [digest for digest in files if digest not in known]
-    batches = [new[at : at + FILES_AT_ONCE] for at in range(0, len(new), FILES_AT_ONCE)]
-    jobs = [([files[digest] for digest in batch],) for batch in batches]
     with console.progress("Looking for copies", len(new)) if len(new) > QUIETLY else nullcontext(int) as advance:
-        for found, batch in zip(in_decoders(likeness.sketches, jobs), batches):
-            known.update(zip(batch, found if isinstance(found, list) else _one_by_one(batch, files)))
-            advance(len(batch))
-
-
-def _one_by_one(batch: list[str], files: dict[str, Recording]) -> list[str]:
-    """For a batch in which some file crashed the decoder."""
-    found = in_decoders(likeness.sketches, [([files[digest]],) for digest in batch])
-    return [one[0] if isinstance(one, list) else "" for one in found]
+        for sketch, digest in zip(in_decoders(likeness.sketch, [(files[digest],) for digest in new]), new):
+            if not isinstance(sketch, Unreadable):
+                known[digest] = sketch
+            advance(1)
 
 
 def similar_pairs(sketches: list[str]) -> list[tuple[int, int]]:

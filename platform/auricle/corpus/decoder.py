@@ -16,7 +16,7 @@ from auricle.corpus.media import Unreadable
 from auricle.storage.files import in_threads
 
 STALL_SECONDS = 300
-JOBS_FOR_A_PROCESS = 4  # fewer don't repay its start
+JOBS_FOR_A_PROCESS = 50  # fewer don't repay its start
 
 T = TypeVar("T")
 

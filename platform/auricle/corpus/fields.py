@@ -32,7 +32,9 @@ class Field:
 
     def __str__(self) -> str:
         part = 1 + sum("{" in piece for piece in self.pieces[: self.at])
-        where = "the folders" if self.level else f"part {part} of the file names"
+        where = f"part {part} of the {'folder' if self.level else 'file'} names"
+        if self.pieces == ("{}",):
+            where = "the folders" if self.level else "the file names"
         return f"{where} ({len(self.distinct)} values: {listing(self.distinct, 4)})"
 
 
@@ -56,7 +58,18 @@ def path_fields(paths: list[str]) -> list[Field]:
     if len(set(map(len, parts))) > 1:  # the folders that hold everything lie at several levels
         shared = set.intersection(*map(set, {tuple(one[:-1]) for one in parts}))
         varying = [field for field in varying if len(set(field.distinct) - shared) > 1]
-    return varying + [field for field in _name_fields([one[-1] for one in parts]) if len(field.distinct) > 1]
+    fields = [field for folder in varying for field in (folder, *_parts_of(folder))]
+    return [field for field in (*fields, *_name_fields([one[-1] for one in parts])) if len(field.distinct) > 1]
+
+
+def _parts_of(folder: Field) -> list[Field]:
+    """Where a folder's name holds several facts, as visit1_anna does."""
+    found = [field for field in _name_fields(folder.distinct) if 1 < len(field.distinct) < len(folder.distinct)]
+    parts = [dict(zip(folder.distinct, field.values)) for field in found]
+    return [
+        Field([part.get(name, "") for name in folder.values], folder.level, field.pieces, field.at)
+        for field, part in zip(found, parts)
+    ]
 
 
 def _name_fields(names: list[str]) -> Iterator[Field]:

@@ -10,6 +10,8 @@ from auricle.corpus.readers import kaldi, textgrid
 from auricle.corpus.readers.tables import read_table
 from auricle.corpus.sheet import Origin, Sheet
 
+FOLDERS_ABOVE, NAMES_TRIED = 3, 20
+
 
 def read_file(location: str, data: DataSettings, locator: Locator, notes: list[str]) -> Sheet:
     if base_name(location) in (kaldi.RECORDINGS, "segments", "utt2spk"):
@@ -22,11 +24,26 @@ def read_file(location: str, data: DataSettings, locator: Locator, notes: list[s
 
 
 def located(sheet: Sheet, locator: Locator) -> Sheet:
-    found: dict[str, tuple[str, str]] = {}
-    for name in dict.fromkeys(sheet.files):
+    found = _find_all(sheet.files, locator)
+    relative = [name for name in found if "/" in name.replace("\\", "/") and not name.startswith("/")]
+    # A manifest's paths often start where its script ran. One stray path must not be sought there, in another corpus.
+    if relative and not any(found[name][0] for name in relative):
+        above = locator
+        for _ in range(FOLDERS_ABOVE):
+            above = Locator(parent(above.root))
+            if any(map(above.as_typed, relative[:NAMES_TRIED])):
+                found |= {name: (path, "") for name in relative if (path := above.as_typed(name))}
+                break
+    origins = [Origin(source, line, *found[name]) for (source, line, _, _), name in zip(sheet.origins, sheet.files)]
+    return replace(sheet, origins=origins, roots=(locator.root,))
+
+
+def _find_all(names: list[str], locator: Locator) -> dict[str, tuple[str, str]]:
+    """Each name's path, or else why it has none."""
+    found = {}
+    for name in dict.fromkeys(names):
         try:
             found[name] = locator.find(name), ""
         except FileNotFoundError as error:
             found[name] = "", str(error)
-    origins = [Origin(source, line, *found[name]) for (source, line, _, _), name in zip(sheet.origins, sheet.files)]
-    return replace(sheet, origins=origins, roots=(locator.root,))
+    return found

@@ -112,7 +112,7 @@ def _from_names(folder: str, here: Locator, data: DataSettings, notes: list[str]
     pattern = Pattern.parse(data.pattern) if data.pattern else None
     recordings = speech_commands.without_background(here.recordings, notes)
     files = list(map(as_shown, recordings))
-    columns = {"file": files} | folder_columns(files, pattern) | speech_commands.speakers(files, pattern)
+    columns = {"file": files} | folder_columns(here.root, files, pattern) | speech_commands.speakers(files, pattern)
     origins = [Origin(folder, None, join(here.root, name)) for name in recordings]
     sheet, nearby = Sheet(folder, columns, origins, roots=(here.root,)), nearby_tables(here)
     is_told = bool(data.join) or (pattern is not None and bool(data.label or "label" in pattern.names))

@@ -56,7 +56,7 @@ def numbered(count: int) -> list[str]:
 def find_layout(table: Table, data: DataSettings, locator: Locator) -> Layout | None:
     top = [cells for _, cells in table.rows[:HEADER_WITHIN_ROWS]]
     if data.columns:
-        return _given_layout(top, data)
+        return _given_layout(table, data)
     headers = []
     for number, cells in enumerate(top[:1] if table.has_header else top):
         header = [cells[0].lstrip("# "), *cells[1:]]
@@ -69,11 +69,11 @@ def find_layout(table: Table, data: DataSettings, locator: Locator) -> Layout | 
     return _layout_by_content(table, top, data, locator)
 
 
-def _given_layout(top: list[list[str]], data: DataSettings) -> Layout:
+def _given_layout(table: Table, data: DataSettings) -> Layout:
     header = [name or made for name, made in zip(data.columns or (), numbered(len(data.columns or ())))]
     if not (files := _named_files(header, data.file)):
         raise UserError(f"--columns names {listing(header)}, but no column of recordings. Call that one file.")
-    return Layout(header, 0, files)
+    return Layout(header, int(table.has_header), files)
 
 
 def _named_files(header: list[str], chosen: str | list[str] | None) -> list[int]:

@@ -62,7 +62,7 @@ def _open(typed: str, data: DataSettings, frames: Frames, notes: list[str]) -> t
     is_folder = kind_of(location := _existing(typed)) == "folder"
     if not is_folder and is_media(location):
         raise UserError(f"{typed} is one recording. Give its folder, or a label table.")
-    locator = Locator(data.root or (location if is_folder else _root_of(location)), side_in(base_name(location)))
+    locator = Locator(data.root or location) if is_folder else _locator_for(location, data)
     if data.recipe == "audioset" or (not is_folder and audioset.is_segments_file(location)):
         sheet, data = audioset.read(location, locator.root, data, notes)
     elif data.recipe == "delta":
@@ -77,10 +77,12 @@ def _open(typed: str, data: DataSettings, frames: Frames, notes: list[str]) -> t
     return located(sheet, locator), data
 
 
-def _root_of(table: str) -> str:
+def _locator_for(table: str, data: DataSettings) -> Locator:
     """A folder such as meta/ lies beside the recordings' own."""
-    folder = parent(table)
-    return parent(folder) if BESIDE_RECORDINGS.search(base_name(folder)) and not media_files(folder) else folder
+    folder, side = parent(table), side_in(base_name(table))
+    if not data.root and BESIDE_RECORDINGS.search(base_name(folder)) and not media_files(folder):
+        return Locator(parent(folder), folder, side)
+    return Locator(data.root or folder, side=side)
 
 
 def _with_test_rows(sheet: Sheet, test: Sheet, data: DataSettings) -> Sheet:

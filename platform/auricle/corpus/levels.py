@@ -4,6 +4,7 @@ import re
 import shlex
 
 from auricle.corpus.fields import Field, path_fields, pattern_of
+from auricle.corpus.locate import base_name
 from auricle.corpus.names import PERSON, SPLITS, side_in, words
 from auricle.corpus.pattern import Pattern
 from auricle.errors import bullets
@@ -11,11 +12,12 @@ from auricle.errors import bullets
 MOST_NUMBERED_CLASSES = 100
 OTHER = "folder"
 _FOLD = re.compile(r"(?:fold|cv|split)[ _-]?\d+", re.IGNORECASE)
-_FORMATS = frozenset(
-    "wav wavs wave mp flac ogg opus aac npy mov avi webm audio audios video videos flash clips recordings files data "
-    "raw original processed resampled mono stereo k hz khz bit".split()
+_FORMATS = frozenset("wav wavs mp flac ogg opus aac npy mov avi webm audio audios video videos hz khz".split())
+_VERSIONS = frozenset(
+    "wave flash clips recordings files data raw original processed resampled mono stereo k bit".split()
 )
 _SET_ASIDE = frozenset("test testing validation eval evaluation holdout heldout unseen unlabelled unlabeled".split())
+_PEOPLES_FOLDERS = ("subjects", "speakers", "participants", "actors", "talkers", "people")
 _CLASS_WORDS = frozenset("class label category grade level stage type digit severity c".split())
 _IDENTIFIER = re.compile(r"(?=(?:\D*\d){2})(?=.*[A-Za-z])[A-Za-z\d]{10,}|[\d_.-]{6,}|[0-9a-f-]{36}")
 
@@ -31,9 +33,22 @@ def role_of(names: set[str]) -> str:
         return "fold"
     if all(map(PERSON.fullmatch, names)):
         return "subject"
-    if all(sides) or is_set_aside or any(words(name) and set(words(name)) <= _FORMATS for name in names):
+    if all(sides) or is_set_aside or _are_formats(names) or any(map(_FOLD.fullmatch, names)):
         return OTHER
-    return OTHER if _are_numbered(names) or any(map(_FOLD.fullmatch, names)) else "label"
+    return OTHER if _are_numbered(names) or _hold_two_facts(names) else "label"
+
+
+def _are_formats(names: set[str]) -> bool:
+    """One folder called mp3 shows it. One called wave or original may be a class."""
+    spelt = [set(words(name)) for name in names]
+    known = [found for found in spelt if found and found <= _FORMATS | _VERSIONS]
+    return len(known) == len(names) or any(found & _FORMATS for found in known)
+
+
+def _hold_two_facts(names: set[str]) -> bool:
+    """Whether the names cross two lists, as OAF_angry, OAF_sad, YAF_angry and YAF_sad cross people and classes."""
+    halves = [re.split(r"[_ -]", name.casefold(), maxsplit=1) for name in names]
+    return all(len(two) == 2 for two in halves) and all(1 < len(set(half)) <= len(names) / 1.6 for half in zip(*halves))
 
 
 def _are_numbered(names: set[str]) -> bool:
@@ -48,7 +63,7 @@ def _are_numbered(names: set[str]) -> bool:
     return 2 * len(stems) <= len(names) and not any(_CLASS_WORDS & set(stem) for stem in stems)
 
 
-def folder_columns(files: list[str], pattern: Pattern | None) -> dict[str, list[str]]:
+def folder_columns(root: str, files: list[str], pattern: Pattern | None) -> dict[str, list[str]]:
     """A column for each level that varies, but for those that the pattern reads."""
     places = [name.split("/")[:-1] for name in files]
     depth, columns = max(map(len, places)), dict[str, list[str]]()
@@ -56,7 +71,11 @@ def folder_columns(files: list[str], pattern: Pattern | None) -> dict[str, list[
     for at in range(depth):
         names = [place[at] if at < len(place) else "" for place in places]
         if len(set(names)) > 1 and not (pattern and depth - at in pattern.named_levels):
-            levels.append((role_of(set(names) - {""}), names))
+            above = places[0][at - 1] if 0 < at <= len(places[0]) else base_name(root)
+            role = role_of(set(names) - {""})
+            levels.append(
+                ("subject" if role in ("label", OTHER) and above.lower() in _PEOPLES_FOLDERS else role, names)
+            )
     roles = [role for role, _ in levels]
     for role, names in levels:
         # Of two levels of plain names, one is usually people. A wrong guess would put them on both sides of a split.
@@ -72,7 +91,7 @@ def folder_columns(files: list[str], pattern: Pattern | None) -> dict[str, list[
 def _may_be_people(levels: list[tuple[str, list[str]]]) -> bool:
     """Whether folders that can't be placed lie within those of plain names, as in ill/0042/."""
     below = levels[[role for role, _ in levels].index("label") + 1 :]
-    return any(role == OTHER and not all(set(words(name)) & _FORMATS for name in set(names)) for role, names in below)
+    return any(role == OTHER and not _are_formats(set(names)) for role, names in below)
 
 
 def split_names(folders: list[str]) -> list[str]:

@@ -1,7 +1,5 @@
 """Whether two files hold one recording, whatever their codec, rate, level or delay. It runs in a decoder process."""
 
-from contextlib import suppress
-
 import numpy as np
 
 from auricle.corpus.audio import audio_chunks
@@ -12,6 +10,8 @@ from auricle.corpus.video import video_chunks
 OPENING_SECONDS, OPENING_RATE = 10, 4000
 SILENT_PEAK = 1e-4  # -80 dB of full scale
 BITS = 256
+# Bands from 30 to 1800 Hz, narrower where heart sounds and voices have their detail.
+_EDGES = (OPENING_SECONDS * np.linspace(30**0.6, 1800**0.6, BITS + 2) ** (1 / 0.6)).astype(int)
 FRAME = 256
 FLOOR = 1e-5  # of the loudest patch's power; a codec keeps little below it
 SOUNDS_ALIKE = 0.8
@@ -28,30 +28,26 @@ def _opening(recording: Recording) -> np.ndarray:
     return np.zeros(0, np.float32)
 
 
-def sketches(recordings: list[Recording]) -> list[str]:
-    """For each, the ups and downs of its spectrum's fine detail as hex digits, or "" if it has no sound.
+def sketch(recording: Recording) -> str:
+    """The ups and downs of the spectrum's fine detail as hex digits, or "" if there is no sound.
 
     A delay or padding leaves the magnitudes as they are, and a level or a filter those of neighbouring bands alike.
     """
-    found = [""] * len(recordings)
-    for at, recording in enumerate(recordings):
-        with suppress(Unreadable):  # extraction names it
-            if len(samples := _opening(recording)):
-                power = np.abs(np.fft.rfft(samples, OPENING_SECONDS * OPENING_RATE)) ** 2
-                edges = OPENING_SECONDS * np.linspace(30**0.6, 1800**0.6, BITS + 2) ** (1 / 0.6)
-                bands = np.add.reduceat(power, edges.astype(int))[:-1] / np.diff(edges.astype(int))
-                found[at] = np.packbits(np.diff(bands) > 0).tobytes().hex()
-    return found
+    try:
+        samples = _opening(recording)
+    except Unreadable:
+        if describe(recording).sample_rate:
+            raise
+        return ""
+    power = np.abs(np.fft.rfft(samples, OPENING_SECONDS * OPENING_RATE)) ** 2
+    bands = np.add.reduceat(power, _EDGES)[:-1] / np.diff(_EDGES)
+    return np.packbits(np.diff(bands) > 0).tobytes().hex() if len(samples) else ""
 
 
 def are_copies(first: Recording, second: Recording) -> bool:
-    with suppress(Unreadable):
-        return (
-            _same_length(first, second)
-            and _same_sound(_opening(first), _opening(second))
-            and _same_picture(first, second)
-        )
-    return False
+    return (
+        _same_length(first, second) and _same_sound(_opening(first), _opening(second)) and _same_picture(first, second)
+    )
 
 
 def _same_length(first: Recording, second: Recording) -> bool:

@@ -18,7 +18,6 @@ from auricle.settings import to_text
 from auricle.storage.files import is_remote, open_location
 
 SEARCH_DEPTH = 6
-FOLDERS_ABOVE = 3  # a manifest's paths often start from the folder in which its script ran
 MOST_COMPARED = 5000
 NO_SUCH_FILE = "no such file"
 
@@ -131,11 +130,13 @@ def near_miss(typed: str, others: list[str]) -> str | None:
 
 
 class Locator:
-    """`side` is the split that a table is named for, which settles a name that several splits' folders hold."""
-
-    def __init__(self, root: str, side: str | None = None) -> None:
-        self.root = root if is_remote(root) else os.path.abspath(os.path.expanduser(root))
-        self.side = side
+    def __init__(self, root: str, home: str | None = None, side: str | None = None) -> None:
+        """`home` is the table's own folder, if that isn't the root. `side` is the split that the table is named for,
+        which settles a name that the folders of several splits hold.
+        """
+        self.root, self.side = root if is_remote(root) else os.path.abspath(os.path.expanduser(root)), side
+        starts = dict.fromkeys([home or self.root, self.root])
+        self.starts = [folder for folder in starts if not is_remote(folder)]
 
     @cached_property
     def files(self) -> list[str]:
@@ -168,19 +169,16 @@ class Locator:
         if "://" in typed:
             raise FileNotFoundError("only files, s3:// and gs:// are opened, with no options")
         name = typed.replace("\\", "/")
-        found = self._under(self.root, typed) or self._under(self.root, name) or self._searched(plain(name))
-        above = self.root
-        for _ in range(FOLDERS_ABOVE if "/" in name and not found else 0):
-            found = found or self._under(above := parent(above), name)
-        if found := found or _in_other_bytes(name):
+        if found := self.as_typed(typed) or self._searched(plain(name)) or _in_other_bytes(name):
             return found
         raise FileNotFoundError(NO_SUCH_FILE)
 
-    def _under(self, root: str, name: str) -> str | None:
-        if is_remote(root):
-            return None
-        path = os.path.join(root, os.path.expanduser(name))
-        return os.path.normpath(path) if os.path.isfile(path) else None
+    def as_typed(self, typed: str) -> str | None:
+        for start in self.starts:
+            for spelling in dict.fromkeys((typed, typed.replace("\\", "/"))):
+                if os.path.isfile(path := os.path.join(start, os.path.expanduser(spelling))):
+                    return os.path.normpath(path)
+        return None
 
     def _searched(self, name: str) -> str | None:
         wanted = "/" + _folded(name)

@@ -58,12 +58,9 @@ def _chosen_labels(sheet: Sheet, chosen: str | list[str] | None) -> list[str] | 
 def _only(sheet: Sheet, role: str, taken: list[str]) -> str | None:
     """The role's own name settles it. Columns under its other names must agree, as a class and its number do."""
     found = [name for name in sheet.usual(role) if name not in taken]
-    if role == "subject":
-        found = [
-            name
-            for name in found
-            if not is_flag(sheet, name) or (set(sheet.values(name)) <= {"0", "1"} and len(found) == 1)
-        ]
+    if role == "subject":  # `patient` may say whether a person is one
+        people = [name for name in found if not is_flag(sheet, name)]
+        found = people or [name for name in found if simplify(name) != "patient"]
     for other in found[1:] if found and simplify(found[0]).removesuffix("s") != role else ():
         pairs = [pair for pair in set(zip(sheet.values(found[0]), sheet.values(other))) if all(pair)]
         if not len(pairs) == len({one for one, _ in pairs}) == len({two for _, two in pairs}):
