@@ -1,6 +1,7 @@
 """Each paper's tables, on a few generated recordings laid out like its corpus, with random encoder weights."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -14,14 +15,15 @@ from auricle.corpus.loading import load_corpus
 from auricle.corpus.recipes import audioset, delta
 from auricle.experiment.files import PAPERS
 from auricle.settings import read_yaml
+from corpora import lines, sounds
 from support import encode_sound, shared, tiny_ast, tone
 
 EVENTS = [name.capitalize() for members in delta.HIERARCHY.values() for name in members]
 
 
-def write_delta(folder, count, sound=True):
+def write_delta(folder, count, sound=True, first_cell="Recording"):
     rng, book = np.random.default_rng(0), openpyxl.Workbook()
-    book.active.append(["Recording", *EVENTS, "Sources", "Listeners", "annoyance"])
+    book.active.append([first_cell, *EVENTS, "Sources", "Listeners", "annoyance"])
     (folder / "mp3").mkdir()
     for number in range(count):
         book.active.append([f"{number}.mp3", *rng.integers(2, size=24).tolist(), 3, 5, rng.uniform(1, 10)])
@@ -104,6 +106,39 @@ def test_deltas_split_has_the_papers_sizes(tmp_path):
     corpus = load_corpus(DataSettings(path=str(write_delta(tmp_path, 2890, sound=False)), recipe="delta"))
     assert [(corpus.splits == side).sum() for side in ("train", "validation", "test")] == [2200, 245, 445]
     assert (len(corpus.task.classes), len(corpus.task.coarse), corpus.task.rating) == (24, 7, True)
+
+
+def test_recipes_and_folders_on_s3(tmp_path, monkeypatch, request):
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    request.addfinalizer(server.stop)
+    settings = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "test")
+    settings |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}"}
+    for name, value in (settings | {"AWS_DEFAULT_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}).items():
+        monkeypatch.setenv(name, value)
+    for name in ("delta", "audioset"):
+        (tmp_path / name).mkdir()
+    write_delta(tmp_path / "delta", 20, first_cell=None)
+    write_audioset(tmp_path / "audioset")
+    sounds(tmp_path / "voices", *(f"{kind}/s{who}_{kind}.wav" for kind in "ab" for who in range(3)))
+    lines(tmp_path / "voices/people.csv", "subject,age", "s0,30", "s1,40", "s2,50")
+    client = boto3.client("s3")
+    client.create_bucket(Bucket="corpora")
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        client.put_object(Bucket="corpora", Key=str(path.relative_to(tmp_path)), Body=path.read_bytes())
+
+    def tables(root):
+        voices = {"pattern": "{subject}_{}", "join": f"{root}/voices/people.csv", "skip_duplicates": True}
+        found = [auricle.table(f"{root}/{name}", set={"data.recipe": name}) for name in ("delta", "audioset")]
+        return [
+            one.table.replace(str(root), "", regex=True) for one in (*found, auricle.table(f"{root}/voices", **voices))
+        ]
+
+    for here, there, count in zip(tables(tmp_path), tables("s3://corpora"), (20, 14, 6)):
+        assert len(here) == count and here.equals(there)
 
 
 def test_audiosets_33_classes():

@@ -35,7 +35,7 @@ def test_a_missing_label_is_not_the_absence_of_events(table):
 
 def test_one_rule_for_numbers(table, tmp_path):
     sounds(tmp_path, "12.wav")
-    rows = ["file;label;subject;fold", "a;+1;007;1,0", "b;1.00;7.0;1", "12.0;-1,0;1.10;2.0", "d;-1;1.1;2"]
+    rows = ["file;label;subject;fold", "a;+1;007;1,0", "b;1.000e+00;7.0;1", "12.0;\u22121,0;1.10;2.0", "d;-1;1.1;2"]
     assert read(table(*rows), "file", "label", "subject", "fold") == [
         "a 1 007 1",
         "b 1 7 1",
@@ -164,7 +164,7 @@ def test_an_open_quote_swallows_no_rows(table):
 
 
 def test_no_header(table, tmp_path):
-    assert read(table("a x", "b y"), "file", "label") == ["a x", "b y"]
+    assert read(table("Study", "", "a x", "b y", "c y"), "file", "label") == ["a x", "b y", "c y"]
     assert read(table("a.wav,0.5,1,x", "b.wav,0,2,y"), "start", "end", "label") == ["0.5 1 x", "0 2 y"]
     unclear = table("a,s1,x", "b,s1,y", "c,s2,x", "d,s3,y")
     with pytest.raises(UserError, match="--columns"):

@@ -17,6 +17,7 @@ from support import ROOT, command, flags, run_json, scores, trained
 @pytest.mark.parametrize(("model", "corpus"), [("memory", "voices"), ("hgrl", "soundscapes"), ("linear", "voices")])
 def test_local_and_ray_give_the_same_predictions(request, tmp_path, model, corpus):
     table, options = request.getfixturevalue(corpus), {"model": model, "encoder": "mfcc", "seeds": 2}
+    options["rating"] = "rating" if model == "hgrl" else None
     here, on_ray = (
         auricle.evaluate(table, local=local, workspace=tmp_path / str(local), **options) for local in (True, False)
     )

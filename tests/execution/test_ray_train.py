@@ -65,9 +65,9 @@ def logs(tmp_path):
 def test_two_workers_with_one_killed_equal_one_plain_fit(soundscapes, quick, watched, tmp_path):
     # Gentle, so that rounding is not amplified into a difference.
     settings = {"model.dropout": 0, "training": {"precision": "float32", "epochs": 6, "learning_rate": 1e-4}}
-    plain = auricle.evaluate(soundscapes, model="hgrl", seeds=1, set=settings, **quick)
+    plain = auricle.evaluate(soundscapes, model="hgrl", rating="rating", seeds=1, set=settings, **quick)
     settings |= {"model.log": str(tmp_path / "log"), "model.fatal_step": 18}
-    trained = auricle.train(soundscapes, model="watched_hgrl", workers=2, set=settings, **watched)
+    trained = auricle.train(soundscapes, model="watched_hgrl", rating="rating", workers=2, set=settings, **watched)
     np.testing.assert_allclose(scores(trained), scores(plain), atol=0.02)
     first, second = logs(tmp_path)
     assert 24 < (second["mode"] == "train").sum() < 24 + 18  # it went back to a checkpoint, not to the start
@@ -128,8 +128,8 @@ def test_a_sweep_sends_fits_to_ray_train_without_deadlock(voices, on_ray):
 @pytest.mark.slow
 @pytest.mark.parametrize(("model", "corpus"), [("hetero", "clips"), ("hgrl", "soundscapes"), ("memory", "voices")])
 def test_one_and_two_workers_reach_the_same_quality(request, on_ray, model, corpus):
-    table = request.getfixturevalue(corpus)
-    one, two = (auricle.train(table, model=model, workers=n, **on_ray)["metrics"]["roc_auc"]["mean"] for n in (1, 2))
+    table, options = request.getfixturevalue(corpus), on_ray | {"rating": "rating" if model == "hgrl" else None}
+    one, two = (auricle.train(table, model=model, workers=n, **options)["metrics"]["roc_auc"]["mean"] for n in (1, 2))
     assert min(one, two) > 0.8 and abs(one - two) < 0.05
 
 

@@ -27,7 +27,7 @@ def made(voices, clips, soundscapes, quick, tmp_path_factory):
             folder / "labels.csv", model="memory", seeds=2, set={"data.root": str(Path(voices).parent)}, **quick
         ),
         auricle.sweep(clips, trials=4, seeds=1, set=small, **quick),
-        auricle.evaluate(soundscapes, model="hgrl", seeds=1, set={"training.epochs": 2}, **quick),
+        auricle.evaluate(soundscapes, model="hgrl", rating="rating", seeds=1, set={"training.epochs": 2}, **quick),
     ]
     return results, auricle.report([result["run"] for result in results], workspace=quick["workspace"])
 

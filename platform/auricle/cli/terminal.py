@@ -1,5 +1,6 @@
 """Results as a person reads them in a terminal."""
 
+import io
 import re
 import sys
 from collections.abc import Iterable
@@ -126,8 +127,10 @@ def _corpus(result: CorpusTable) -> None:
         say(_text(line).plain)
     if sys.stdout.isatty():
         write_csv(result.table.map(lambda cell: _text(cell).plain), sys.stdout)
-    else:
-        write_csv(result.table, sys.stdout)
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a file's names must survive any locale
+    write_csv(result.table, sys.stdout)
 
 
 @print_result.register

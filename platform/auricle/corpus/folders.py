@@ -124,7 +124,9 @@ def _from_names(folder: str, here: Locator, data: DataSettings, notes: list[str]
         notes.append(f"Not used, though they name these recordings: {listing(map(base_name, unused), 5)}.")
     tables = [as_shown(name) for name in here.files if format_of(name) in TABLE_SUFFIXES and "/" not in name]
     advice = (
-        "" if "label" in sheet.columns else propose_pattern(files) + f" It holds {listing(tables, 5)}." * bool(tables)
+        ""
+        if is_told or "label" in sheet.columns
+        else propose_pattern(files) + f" It holds {listing(tables, 5)}." * bool(tables)
     )
     return _with_listed_splits(replace(sheet, advice=advice), nearby, here, data, notes)
 

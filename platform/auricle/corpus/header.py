@@ -103,10 +103,16 @@ def _layout_by_content(table: Table, top: list[list[str]], data: DataSettings, l
         return None
     body = 1 if table.has_header else _first_data_row(top, chosen, locator)
     above = top[body - 1] if body else []
-    if not table.has_header and sum(map(bool, above)) < max(usual_width(table.rows) - 2, min(2, width - 1), 1):
+    if not table.has_header and not _could_be_header(above, usual_width(table.rows)):
         return Layout(numbered(width), body, _settled(table, top[body:], numbered(width), chosen), is_given=False)
     files = _settled(table, top[body:], above, chosen)
     return Layout([name or ("file" if at == files[0] else "") for at, name in enumerate(above)], body, files)
+
+
+def _could_be_header(cells: list[str], width: int) -> bool:
+    """It may leave an index and the recordings unnamed. One cell at the left of a wider table is a title."""
+    filled = sum(map(bool, cells))
+    return filled >= max(1, width - 2) and (filled > 1 or width == 1 or not cells[0])
 
 
 def _columns_of_files(top: list[list[str]], locator: Locator) -> list[int]:

@@ -135,7 +135,7 @@ def _parts(cells: set[str], multilabel: bool | None) -> dict[str, list[str]]:
     if multilabel is False:
         return whole
     by_mark = {mark: {cell: _split(cell, mark) for cell in cells} for mark in ";|,"}
-    mark = next((mark for mark in ";|" if any(len(found) > 1 for found in by_mark[mark].values())), ",")
+    mark = next((mark for mark in ";|" if any(found != [cell] for cell, found in by_mark[mark].items())), ",")
     parts = by_mark[mark]
     # "Cattle, bovinae" is one name. A list shows itself by a part that recurs in another cell.
     sets = {frozenset(part.casefold() for part in found) for found in parts.values()}

@@ -34,6 +34,8 @@ def find_roles(sheet: Sheet, data: DataSettings, notes: list[str]) -> Roles:
         return sheet.chosen(role, chosen) if chosen else _only(sheet, role, labels or [])
 
     subject, fold, coarse, rating = map(column, ("subject", "fold", "coarse", "rating"))
+    if labels == [] and not data.rating:
+        rating = rating or sheet.named("rating")  # with --label none, nothing else is left to learn
     split = column("split") if data.split else _usual_split(sheet, [*(labels or []), subject], notes)
     times = time_columns(sheet, data, notes)
     if labels is None:

@@ -27,6 +27,7 @@ MISSING_MARKS = (
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?")
 _WHOLE = {False: re.compile(r"\+?(-?\d+)(?:\.0+)?"), True: re.compile(r"\+?(-?\d+)(?:[.,]0+)?")}
+_SCIENTIFIC = re.compile(r"[-+]?\d(\.\d+[eE]\+?|[eE]\+)0?[0-5]")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:[.,]\d*)?)")
 _WITH_UNITS = re.compile(r"(?:\d+(?:\.\d+)? ?(?:days?|h|min|m|seconds?|secs?|s|ms)\b,? ?|\d+[hm])+[\d:.]*|PT[\d.HMS]+")
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -38,14 +39,22 @@ def missing_marks(chosen: list[str] | None) -> frozenset[str]:
 
 def plain(text: str, decimal_comma: bool = False) -> str:
     """1.0 and +1 are 1. Other digits stay, since 007 and 7, or 1.1 and 1.10, may be two people."""
-    whole = _WHOLE[decimal_comma].fullmatch(text)
-    return whole[1] if whole else text
+    spelt = text if text.isascii() else _in_ascii(text)
+    if whole := _WHOLE[decimal_comma].fullmatch(spelt):
+        return whole[1]
+    # As NumPy saves them. A larger one is an id whose last digits a spreadsheet has lost.
+    is_whole = _SCIENTIFIC.fullmatch(spelt) and float(spelt).is_integer()
+    return str(int(float(spelt))) if is_whole else text
+
+
+def _in_ascii(number: str) -> str:
+    return unicodedata.normalize("NFKC", number).replace("\u2212", "-")
 
 
 def to_number(text: str, decimal_comma: bool = False) -> float:
     """With either decimal mark. The ValueError states the rule."""
     if not _NUMBER.fullmatch(text) or not text.isascii():
-        text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+        text = _in_ascii(text)
         text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}\b)", "", text)
         if "," in text and "." in text:  # the earlier mark groups thousands
             text = text.replace(min(",.", key=text.index), "")

@@ -32,7 +32,7 @@ def _records(location: str) -> list[Record]:
         records = _in_document(first)
     else:
         within_limit(text.count("\n"), MAX_ROWS, "rows", location)
-        records = json.loads("[" + ",\n".join(filter(str.strip, text.split("\n"))) + "]")
+        records = json.loads("[" + ",\n".join(filter(str.strip, re.split(r"[\r\n]", text))) + "]")
     if not all(isinstance(record, dict) for record in records):
         raise ValueError("each record must be an object")
     return records
