@@ -203,3 +203,18 @@ def test_workbooks(table, tmp_path):
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(UserError, match="line 5: label is a formula"):
         auricle.table(tmp_path / "t.xlsx")
+
+
+def test_commas_that_could_go_either_way(table):
+    path = table("file,label", 'a,"Asthma, mild"', 'b,"Asthma, severe"', "c,Healthy")
+    with pytest.raises(UserError, match="one class or a list"):
+        auricle.table(path)
+    assert read(table("file,label", 'a,"x [1,2]"', 'b,"y,z"'), "label") == ["x [1,2]", "y;z"]
+
+
+def test_a_second_column_of_recordings_is_not_passed_over(table, tmp_path):
+    sounds(tmp_path, "1.wav", "002.wav")
+    for header, first in (("audio,audio_followup", "c.wav"), ("recording,name", "1")):
+        with pytest.raises(UserError, match="could name the recordings"):
+            auricle.table(table(f"{header},label", f"{first},a.wav,x", f"{first},b.wav,y"))
+    assert read(table("file,label", "1,x", "2,y"), "file") == ["1", "002"]

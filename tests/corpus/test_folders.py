@@ -109,6 +109,7 @@ def test_other_files_nearby_are_passed_over(folder):
     sounds(folder, "cat/1.wav", "dog/2.wav")
     lines(folder / "credits.csv", "file,author", "1.wav,x", "2.wav,y")
     lines(folder / "files.txt", "cat/1.wav", "dog/2.wav")
+    lines(folder / "classes.csv", "id,name", "0,cat", "1,dog")
     lines(folder / "cat/1.txt", "a transcript, with 2 commas, in it")
     lines(folder.parent / "budget.csv", "month,cost", "1,2", "2,1")
     write(folder / "broken.json", "{")
@@ -141,3 +142,24 @@ def test_where_a_tables_paths_start(folder):
         assert read(lines(folder / table, "file,label", f"{start}/a.wav,x", f"{start}/b.wav,y"), "file") == ["a", "b"]
     with pytest.raises(UserError, match=r"audio/b\.wav: no such file"):
         auricle.table(lines(folder / "v2/t.csv", "file,label", "audio/a.wav,x", "audio/b.wav,y"))
+
+
+@pytest.mark.parametrize("rows", [["ID,Class", "1,x", "2,y", "3,x"], ["patient,diagnosis", "p1,ill"], ["a/1.wav"]])
+def test_anything_inside_that_may_change_the_reading_is_named(folder, rows):
+    lines(sounds(folder, "a/1.wav", "b/2.wav", "b/3.wav") / "info.csv", *rows)
+    with pytest.raises(UserError, match=r"info\.csv"):
+        auricle.table(folder)
+
+
+def test_lists_of_folds_and_a_split_in_json(folder):
+    sounds(folder, "a/1.wav", "a/2.wav", "b/3.wav")
+    lines(folder / "fold_1.txt", "1", "3")
+    lines(folder / "fold_2.txt", "2")
+    write(folder / "splits.json", '{"train": ["a/1.wav", "a/2.wav"], "test": ["b/3.wav"]}')
+    assert read(folder, "split", "fold") == ["train 1", "train 2", "test 1"]
+
+
+def test_folders_that_may_be_people(folder):
+    sounds(folder, *(f"{who}/{mood}_{take}.wav" for who in ("anna", "ben") for mood in ("joy", "sad") for take in "12"))
+    with pytest.raises(UserError, match=r"'\{subject\}/\{label\}_\{\}'"):
+        auricle.table(folder)

@@ -147,7 +147,7 @@ def test_two_columns_that_could_be_the_subject(tmp_path):
 
 def test_without_subjects_the_headline_says_so(tmp_path, quick, capsys):
     sounds(tmp_path, *(f"{kind}/{who}_{take}.wav" for kind in "ab" for who in FIRST_NAMES[:3] for take in "xy"))
-    assert "--subject none" in auricle.check(tmp_path, model="linear", **quick).notes[0]
+    assert "--subject none" in auricle.check(tmp_path, model="linear", pattern="{label}/{}", **quick).notes[0]
     run = auricle.evaluate(tmp_path, model="linear", subject="none", seeds=1, **quick)
     capsys.readouterr()
     print_result(run)

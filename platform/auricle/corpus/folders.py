@@ -7,10 +7,10 @@ from dataclasses import replace
 from auricle.corpus.annotations import annotations_in
 from auricle.corpus.corpus import DataSettings
 from auricle.corpus.files import located, read_file
-from auricle.corpus.levels import folder_columns, propose_pattern, role_of, split_names
+from auricle.corpus.levels import folder_columns, propose_pattern, refuse_if_folders_may_be_people, role_of, split_names
 from auricle.corpus.locate import Locator, as_shown, base_name, join
 from auricle.corpus.names import side_in
-from auricle.corpus.nearby import Nearby, listed_splits, nearby_tables
+from auricle.corpus.nearby import Nearby, listed_values, look_nearby
 from auricle.corpus.pattern import Pattern
 from auricle.corpus.readers import kaldi
 from auricle.corpus.readers.tables import PARQUET, TABLE_SUFFIXES, format_of
@@ -32,7 +32,7 @@ def read_folder(folder: str, data: DataSettings, notes: list[str]) -> Sheet:
             notes.append(
                 f"{len(unlisted)} recordings in the folder, such as {as_shown(base_name(unlisted[0]))}, are in no row."
             )
-        return _with_listed_splits(sheet, nearby_tables(here), here, data, notes)
+        return _with_lists(sheet, look_nearby(here), here, data, notes)
     if tables:
         return _from_parts(folder, here, tables, data, notes)
     if here.recordings:
@@ -114,11 +114,11 @@ def _from_names(folder: str, here: Locator, data: DataSettings, notes: list[str]
     files = list(map(as_shown, recordings))
     columns = {"file": files} | folder_columns(here.root, files, pattern) | speech_commands.speakers(files, pattern)
     origins = [Origin(folder, None, join(here.root, name)) for name in recordings]
-    sheet, nearby = Sheet(folder, columns, origins, roots=(here.root,)), nearby_tables(here)
+    sheet, nearby = Sheet(folder, columns, origins, roots=(here.root,)), look_nearby(here)
     is_told = bool(data.join) or (pattern is not None and bool(data.label or "label" in pattern.names))
     if data.annotations or (data.annotations is None and not is_told and annotations_in(here, ANNOTATIONS_TRIED)):
         sheet = _annotated(sheet, here, data, notes)
-    elif unused := [as_shown(table) for table in nearby.label_tables if not _is_joined(table, data)]:
+    elif unused := [as_shown(table) for table in nearby.tables if not _is_joined(table, data)]:
         if not is_told:
             raise _table_is_near(folder, unused, "label" in columns)
         notes.append(f"Not used, though they name these recordings: {listing(map(base_name, unused), 5)}.")
@@ -128,15 +128,20 @@ def _from_names(folder: str, here: Locator, data: DataSettings, notes: list[str]
         if is_told or "label" in sheet.columns
         else propose_pattern(files) + f" It holds {listing(tables, 5)}." * bool(tables)
     )
-    return _with_listed_splits(replace(sheet, advice=advice), nearby, here, data, notes)
+    sheet = _with_lists(replace(sheet, advice=advice), nearby, here, data, notes)
+    if set(sheet.columns) == {"file", "label"} and not (pattern or data.join or data.subject):
+        refuse_if_folders_may_be_people(folder, files, sheet.columns["label"])
+    return sheet
 
 
 def _table_is_near(folder: str, tables: list[str], has_classes: bool) -> UserError:
     by_side = {side_in(base_name(table)): shlex.quote(table) for table in tables}
     pair = f", as in {by_side['train']} --test {by_side['test']}" if {"train", "test"} <= by_side.keys() else ""
     return UserError(
-        f"The recordings in {folder} are listed in:{bullets(tables, 8)}Give that table as INPUT{pair}."
-        + " If the folders are the classes all the same, give --pattern '{label}/{}'." * has_classes
+        f"The recordings in {folder} are described in:{bullets(tables, 8)}Give that table as INPUT{pair}. "
+        "One that describes subjects goes with --join, and a --pattern that names them."
+        + " If the folders are the classes all the same, give --pattern '{label}/{}'."
+        * has_classes
     )
 
 
@@ -162,8 +167,9 @@ def _annotated(sheet: Sheet, here: Locator, data: DataSettings, notes: list[str]
     return marked.with_columns({name: values for name, values in inherited.items() if not marked.named(name)})
 
 
-def _with_listed_splits(sheet: Sheet, nearby: Nearby, here: Locator, data: DataSettings, notes: list[str]) -> Sheet:
-    if not nearby.split_lists or data.split or sheet.usual("split"):
-        return sheet
-    notes.append(f"The split is taken from {listing(as_shown(base_name(one.source)) for one in nearby.split_lists)}.")
-    return sheet.with_columns({"split": listed_splits(nearby.split_lists, sheet.paths(), here)})
+def _with_lists(sheet: Sheet, nearby: Nearby, here: Locator, data: DataSettings, notes: list[str]) -> Sheet:
+    for role, lists in nearby.lists.items():
+        if lists and not getattr(data, role) and not sheet.usual(role):
+            notes.append(f"The {role} is taken from {listing(dict.fromkeys(base_name(one.source) for one in lists))}.")
+            sheet = sheet.with_columns({role: listed_values(role, lists, sheet.paths(), here)})
+    return sheet

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from auricle.corpus.corpus import DataSettings
-from auricle.corpus.locate import Locator, is_media
+from auricle.corpus.locate import Locator, is_media, without_suffix
 from auricle.corpus.names import FILE_COLUMNS, simplify
 from auricle.corpus.readers.cells import HEADER_WITHIN_ROWS, UNCOMPUTED, Rows
 from auricle.corpus.readers.tables import Table
@@ -37,11 +37,26 @@ def recordings_sheet(table: Table, data: DataSettings, locator: Locator, notes: 
             f"such as '{{subject}}_{{}}' and --join {table.source}."
         )
     sheet = to_sheet(table, layout, data, locator)
+    if len(layout.files) == 1 and not data.file:
+        _refuse_rival(sheet, locator)
     if not layout.is_given:
         sheet = _with_usual_names(sheet, data, notes)
     if len(layout.files) > 1:
         sheet = _row_for_each_file(sheet, [layout.header[at] for at in layout.files], notes)
     return sheet
+
+
+def _refuse_rival(sheet: Sheet, locator: Locator) -> None:
+    """Beside `audio`, `audio_followup` may hold more recordings. Beside names of files, `recording` may count takes."""
+    own = sheet.files[:HEADER_WITHIN_ROWS]
+    for name, cells in sheet.columns.items():
+        is_related = simplify(name).startswith(simplify(sheet.file_column)) or all(map(str.isdecimal, own))
+        others = [cell for cell, first in zip(cells, own) if is_media(cell) and without_suffix(first) not in cell]
+        if is_related and name != sheet.file_column and any(map(locator.knows, others)):
+            raise UserError(
+                f"In {sheet.source}, both {sheet.file_column!r} and {name!r} could name the recordings. Choose with "
+                f"--set data.file=COLUMN, or take both with --set 'data.file={sheet.file_column},{name}'."
+            )
 
 
 def usual_width(rows: Rows) -> int:
@@ -148,6 +163,7 @@ def _first_data_row(top: list[list[str]], files: list[int], locator: Locator) ->
 def _settled(table: Table, body: list[list[str]], header: list[str], files: list[int]) -> list[int]:
     """Several columns all hold recordings only if no recording is in two of them."""
     files = [at for at in files if header[at]] or files
+    files = sorted({tuple(row[at] for row in body): at for at in reversed(files)}.values())  # equal columns are one
     cells = {at: {row[at] for row in body} - {""} for at in files}
     by_chance = any(all(map(is_number, own)) for own in cells.values())
     if len(files) > 1 and (by_chance or any(cells[one] & cells[other] for one, other in combinations(files, 2))):

@@ -141,13 +141,25 @@ def _parts(cells: set[str], multilabel: bool | None) -> dict[str, list[str]]:
     sets = {frozenset(part.casefold() for part in found) for found in parts.values()}
     recurs = sum(map(len, sets)) > len(frozenset().union(*sets))
     is_tight = any(len(found) > 1 and re.search(r"\D,\S", cell) for cell, found in parts.items())
+    is_spaced = mark == "," and not is_tight and any(", " in cell for cell in cells)
+    if is_spaced and recurs and not multilabel and _keep_their_places(list(parts.values())):
+        raise UserError(
+            f"Labels such as {min(cell for cell in cells if len(parts[cell]) > 1)!r} could be one class or a list. "
+            "Give --set data.multilabel=false or true."
+        )
     is_list = mark != "," or multilabel or recurs or is_tight
     return parts if is_list else {cell: found if len(found) == 1 else [cell] for cell, found in parts.items()}
 
 
+def _keep_their_places(lists: list[list[str]]) -> bool:
+    """As in "Asthma, mild" and "Asthma, severe". An item of a list also stands alone, or elsewhere."""
+    places = {(part.casefold(), at if len(found) > 1 else None) for found in lists for at, part in enumerate(found)}
+    return len(places) == len({part for part, _ in places})
+
+
 def _split(cell: str, mark: str) -> list[str]:
     """A mark within brackets is part of a name."""
-    parts = re.findall(rf"(?:\([^()]*\)|[^{mark}])+", cell) if mark in cell else [cell]
+    parts = re.findall(rf"(?:\([^()]*\)|\[[^\[\]]*\]|[^{mark}])+", cell) if mark in cell else [cell]
     return [part.strip() for part in parts if part.strip()]
 
 

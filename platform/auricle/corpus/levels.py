@@ -7,7 +7,7 @@ from auricle.corpus.fields import Field, path_fields, pattern_of
 from auricle.corpus.locate import base_name
 from auricle.corpus.names import PERSON, SPLITS, side_in, words
 from auricle.corpus.pattern import Pattern
-from auricle.errors import bullets
+from auricle.errors import UserError, bullets
 
 MOST_NUMBERED_CLASSES = 100
 OTHER = "folder"
@@ -92,6 +92,24 @@ def _may_be_people(levels: list[tuple[str, list[str]]]) -> bool:
     """Whether folders that can't be placed lie within those of plain names, as in ill/0042/."""
     below = levels[[role for role, _ in levels].index("label") + 1 :]
     return any(role == OTHER and not _are_formats(set(names)) for role, names in below)
+
+
+def refuse_if_folders_may_be_people(folder: str, files: list[str], classes: list[str]) -> None:
+    """anna/happy_1.wav and happy/anna_1.wav have one shape."""
+    fields = path_fields(files)
+    folders = next((field for field in fields if field.level and field.values == classes), None)
+    for field in fields if folders else ():
+        is_word = all(map(str.isalpha, field.distinct)) and max(map(len, field.distinct)) > 1
+        crosses = len(set(zip(field.values, classes))) >= 2 * len(field.distinct)
+        if folders and not field.level and field.pieces != ("{}",) and is_word and crosses:
+            raise UserError(
+                f"In {folder}, {folders} and {field} could each be the classes or the people. Give one of:"
+                + bullets(
+                    f"--pattern {shlex.quote(pattern_of({'label': label, 'subject': subject}))}"
+                    for label, subject in ((folders, field), (field, folders))
+                )
+                + "If the folders are the classes and nothing is a person or place, give --subject none."
+            )
 
 
 def split_names(folders: list[str]) -> list[str]:

@@ -156,6 +156,15 @@ class Locator:
             index[_folded(name).rpartition("/")[2].rpartition(".")[0]].append(name)
         return dict(index)
 
+    @cached_property
+    def _padded(self) -> dict[str, list[str]]:
+        """Names such as 007 under the number that a spreadsheet makes of them."""
+        index = defaultdict(list)
+        for name in self._by_name:
+            if name.isdecimal():
+                index[name.lstrip("0") or "0"].append(name)
+        return dict(index)
+
     def knows(self, cell: str) -> bool:
         """Whether a recording has the name that a cell ends with."""
         return _folded(plain(cell).replace("\\", "/")).rpartition("/")[2] in self._by_name
@@ -170,6 +179,8 @@ class Locator:
             raise FileNotFoundError("only files, s3:// and gs:// are opened, with no options")
         name = typed.replace("\\", "/")
         if found := self.as_typed(typed) or self._searched(plain(name)) or _in_other_bytes(name):
+            return found
+        if len(padded := self._padded.get(plain(name), [])) == 1 and (found := self._searched(padded[0])):
             return found
         raise FileNotFoundError(NO_SUCH_FILE)
 

@@ -1,56 +1,53 @@
-"""Tables and lists that lie in or beside a folder of recordings, and name them."""
+"""Tables and lists that lie in or beside a folder of recordings, and speak of them."""
 
+import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from auricle.corpus.locate import (
-    Locator,
-    all_files,
-    as_shown,
-    base_name,
-    folders_in,
-    join,
-    media_files,
-    parent,
-)
-from auricle.corpus.names import FILE_COLUMNS, side_in, simplify
+from auricle.corpus.locate import Locator, all_files, as_shown, base_name, folders_in, join, media_files, parent
+from auricle.corpus.names import FILE_COLUMNS, USUAL_COLUMNS, side_in, simplify
 from auricle.corpus.readers.tables import TABLE_SUFFIXES, UNREAD, Table, format_of, read_table
 from auricle.corpus.tabulate import FIRST_COLUMNS
 from auricle.errors import UserError, listing
 from auricle.storage.files import open_file
 
-MOST_TABLES, MOST_BYTES = 100, 64 << 20
+MOST_TABLES, MOST_BYTES_BESIDE = 100, 32 << 20
 BESIDE_RECORDINGS = re.compile(
-    r"meta|label|annotation|ground.?truth|protocol|manifest|setup|split|lists?$|csv|tables?$", re.I
+    r"meta|label|annotation|ground.?truth|protocol|manifest|setup|split|lists?$|csv|tables?$", re.IGNORECASE
 )
-_NO_LABELS = re.compile(r"licen[cs]e|credit|attribution|readme|checksum|md5|sha\d|requirements", re.I)
+_NO_LABELS = re.compile(r"licen[cs]e|credit|attribution|readme|checksum|md5|sha\d|requirements", re.IGNORECASE)
+_FOLD = re.compile(r"fold[ _-]?(\d+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class NameList:
+    """The recordings of one side of a split, or of one fold."""
+
+    source: str
+    value: str
+    names: list[str]
 
 
 @dataclass(frozen=True)
 class Nearby:
-    label_tables: list[str]
-    split_lists: list[Table]
+    tables: list[str] = field(default_factory=list)  # with labels, subjects or a list of unknown meaning
+    lists: dict[str, list[NameList]] = field(default_factory=lambda: {"split": [], "fold": []})
 
 
-def nearby_tables(locator: Locator) -> Nearby:
-    found, budget = Nearby([], []), MOST_BYTES
+def look_nearby(locator: Locator) -> Nearby:
+    found, budget = Nearby(), MOST_BYTES_BESIDE
     inside = [join(locator.root, name) for name in sorted(locator.files, key=lambda name: name.count("/"))]
-    inside = _tables_among(inside, locator)
-    for location in [*inside, *_tables_among(_beside(locator.root), locator)]:
-        with suppress(UserError, OSError):  # then it is some other file
-            if location in inside and format_of(location) in UNREAD:
-                found.label_tables.append(location)
-            with open_file(location) as file:
-                if location not in inside and (budget := budget - file.size()) < 0:
-                    break
-            table = read_table(location)
-            is_ours = bool(table.rows) and tuple(table.rows[0][1][: len(FIRST_COLUMNS)]) == FIRST_COLUMNS
-            if _names_recordings(table, locator) and (location in inside or not is_ours):
-                if any(sum(map(bool, cells)) > 1 for _, cells in table.rows):
-                    found.label_tables.append(location)
-                elif side_in(base_name(location)):
-                    found.split_lists.append(table)
+    for location in _tables_among(inside, locator):
+        if format_of(location) in UNREAD:
+            found.tables.append(location)
+        with suppress(UserError):  # then it is some other file
+            _sort_in(read_table(location), locator, found, is_inside=True)
+    for location in _tables_among(_beside(locator.root), locator):
+        with suppress(UserError, OSError), open_file(location) as file:
+            if file.size() <= budget:
+                budget -= file.size()
+                _sort_in(read_table(location), locator, found, is_inside=False)
     return found
 
 
@@ -67,37 +64,56 @@ def _tables_among(locations: list[str], locator: Locator) -> list[str]:
     return [one for one in tables if not locator.knows(base_name(one).rpartition(".")[0])][:MOST_TABLES]
 
 
-def _names_recordings(table: Table, locator: Locator) -> bool:
-    header = [simplify(cell) for _, cells in table.rows[:1] for cell in cells]
-    stated = {at for at, name in enumerate(header) if name in FILE_COLUMNS}
+def _sort_in(table: Table, locator: Locator, found: Nearby, is_inside: bool) -> None:
+    rows, name = [cells for _, cells in table.rows], base_name(table.source)
+    if not rows or (tuple(rows[0][: len(FIRST_COLUMNS)]) == FIRST_COLUMNS and not is_inside):  # `table` printed it
+        return
+    if rows[0] == ["key", "label"] and all(side_in(key) and names[:1] == "[" for key, names in rows[1:]):
+        with suppress(ValueError):  # JSON such as {"train": [...], "test": [...]}
+            lists = [NameList(table.source, str(side_in(key)), json.loads(names)) for key, names in rows[1:]]
+            found.lists["split"] += [one for one in lists if any(map(locator.knows, one.names))]
+        return
+    named = _recordings_named(rows, locator, is_inside)
+    is_of_these = named >= max(1, min(len(rows) - 1, len(locator.recordings)) / 2)
+    if any(sum(map(bool, cells)) > 1 for cells in rows):
+        is_of_subjects = is_inside and not set(map(simplify, rows[0])).isdisjoint(USUAL_COLUMNS["subject"])
+        found.tables.extend([table.source] * (is_of_these or is_of_subjects))
+    elif is_of_these and (side := side_in(name)):
+        found.lists["split"].append(NameList(table.source, side, list(map("".join, rows))))
+    elif is_of_these and (fold := _FOLD.search(name)):
+        found.lists["fold"].append(NameList(table.source, fold[1], list(map("".join, rows))))
+    elif is_of_these and is_inside and named < len(locator.recordings):  # a list of them all says nothing
+        found.tables.append(table.source)
 
-    def recording_in(cells: list[str]) -> str | None:
-        """A short number elsewhere may be a file's name by chance."""
-        likely = (cell for at, cell in enumerate(cells) if at in stated or len(cell) > 3)
-        return next(filter(locator.knows, likely), None)
 
-    named = {recording_in(cells) for _, cells in table.rows} - {None}
-    return len(named) >= max(1, min(len(table.rows) - 1, len(locator.recordings)) / 2)
+def _recordings_named(rows: list[list[str]], locator: Locator, is_inside: bool) -> int:
+    """How many one column names. A short number may be a file's name by chance, so it needs more to speak for it."""
+    counts = [0]
+    for at in range(max(map(len, rows))):
+        cells = [row[at] for row in rows if at < len(row) and row[at]]
+        known = set(filter(locator.knows, set(cells)))
+        is_meant = any(simplify(cell) in FILE_COLUMNS for cell in cells[:1]) or len(rows[0]) == 1
+        fits_throughout = is_inside and len(known) >= max(2, len(cells) - 1)
+        counts.append(len(known) if is_meant or fits_throughout else sum(len(cell) > 3 for cell in known))
+    return max(counts)
 
 
-def listed_splits(lists: list[Table], paths: list[str], locator: Locator) -> list[str]:
-    """Each path's side. With no list for training, that side takes those on no list."""
-    sides = [str(side_in(base_name(table.source))) for table in lists]
-    names = listing(as_shown(table.source) for table in lists)
-    if len(set(sides)) < len(sides):
+def listed_values(role: str, lists: list[NameList], paths: list[str], locator: Locator) -> list[str]:
+    """Each path's side or fold. With no list for training, that side takes those on no list."""
+    values, sources = [one.value for one in lists], listing(dict.fromkeys(as_shown(one.source) for one in lists))
+    if len(set(values)) < len(values):
         raise UserError(
-            f"There are several lists for one side of a split: {names}. Keep one set of lists beside the recordings, "
-            "or ignore them with --set data.split=none."
+            f"There are several lists for one {role}: {sources}. Keep one set of lists beside the recordings, "
+            f"or ignore them with --set data.{role}=none."
         )
     listed: dict[str, str] = {}
-    for side, table in zip(sides, lists):
-        for line, cells in table.rows:
+    for one in lists:
+        for name in filter(locator.knows, one.names):  # the others are a header, or were not downloaded
             try:
-                path = locator.find(name := "".join(cells))
+                path = locator.find(name)
             except FileNotFoundError as error:
-                if not locator.knows(name):
-                    continue  # a header, or a recording that was not downloaded
-                raise UserError(f"{table.source}, line {line} lists {name}: {error}. Correct the path.") from None
-            if listed.setdefault(path, side) != side:
-                raise UserError(f"{name} is on two of the lists {names}. Keep it on one.")
-    return [listed.get(path, "" if "train" in sides else "train") for path in paths]
+                raise UserError(f"{one.source} lists {name}: {error}. Correct the path.") from None
+            if listed.setdefault(path, one.value) != one.value:
+                raise UserError(f"{name} is on two of the lists {sources}. Keep it on one.")
+    otherwise = "train" if role == "split" and "train" not in values else ""
+    return [listed.get(path, otherwise) for path in paths]

@@ -110,7 +110,9 @@ def read_stretches(sheet: Sheet, columns: TimeColumns, data: DataSettings) -> li
         for row, (name, path, start, end) in enumerate(zip(sheet.files, sheet.paths(), starts, ends)):
             if (start := start or 0.0) < 0 or (end is not None and end <= start):
                 column = columns.used[0 if start < 0 else -1]
-                raise sheet.fault(row, column, "A stretch starts at 0 or later and ends after its start.")
+                raise sheet.fault(
+                    row, column, "A stretch starts at 0 or later and ends after its start. Correct or remove it."
+                )
             recordings.append(Recording(name, path, start, end))
         _refuse_other_time_line(sheet, columns, recordings, decoder, is_chosen=bool(data.start))
     return recordings

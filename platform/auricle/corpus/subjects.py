@@ -43,8 +43,7 @@ def ask_for_subject(candidates: list[Candidate]) -> str:
     return (
         "No subjects are named, but the recordings fall into groups. If those are people or places, folds that ignore "
         f"them overstate the score. Give the option for the one that is:{bullets(candidates, MOST_NAMED)}"
-        "Or name another column with --subject COLUMN. If the classes' folders are the people, put {subject}/ and "
-        "{label} in a pattern. If nothing is, give --subject none."
+        "Or name another column with --subject COLUMN. If nothing is, give --subject none."
     )
 
 
