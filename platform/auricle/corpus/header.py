@@ -39,11 +39,9 @@ def recordings_sheet(table: Table, data: DataSettings, locator: Locator, notes: 
     sheet = to_sheet(table, layout, data, locator)
     if len(layout.files) == 1 and not data.file:
         _refuse_rival(sheet, locator)
-    if not layout.is_given:
-        sheet = _with_usual_names(sheet, data, notes)
     if len(layout.files) > 1:
         sheet = _row_for_each_file(sheet, [layout.header[at] for at in layout.files], notes)
-    return sheet
+    return sheet if layout.is_given else _with_usual_names(sheet, data, notes)
 
 
 def _refuse_rival(sheet: Sheet, locator: Locator) -> None:
@@ -228,7 +226,11 @@ def _is_remark(cells: list[str], files: list[int], locator: Locator) -> bool:
 
 def _with_usual_names(sheet: Sheet, data: DataSettings, notes: list[str]) -> Sheet:
     """Without a header, a column is the label only if no other could be."""
-    others = [name for name in sheet.columns if name != sheet.file_column and not sheet.is_empty(name)]
+    others = [
+        name
+        for name in sheet.columns
+        if name.startswith("column") and name != sheet.file_column and not sheet.is_empty(name)
+    ]
     names = {sheet.file_column: "file"}
     if len(others) > 2 and _are_times(sheet, *others[:2]):
         names |= {others.pop(0): "start", others.pop(0): "end"}

@@ -67,10 +67,8 @@ def _open(typed: str, data: DataSettings, frames: Frames, notes: list[str]) -> t
         sheet, data = audioset.read(location, locator.root, data, notes)
     elif data.recipe == "delta":
         sheet, data = delta.read(location, data, locator, notes)
-    elif is_folder:
-        return read_folder(location, data, notes), data
     else:
-        sheet = read_file(location, data, locator, notes)
+        sheet = read_folder(location, data, notes) if is_folder else read_file(location, data, locator, notes)
         if not len(sheet):
             raise UserError(f"{typed} lists no recordings. Add a row for each.")
         return sheet, data

@@ -50,7 +50,7 @@ def read_lines(location: str) -> list[tuple[int, str]]:
     """The lines that aren't empty, with their numbers."""
     lines = to_text(read_bytes(location)).splitlines()
     within_limit(len(lines), MAX_ROWS, "rows", location)
-    return [(number, cell_text(line)) for number, line in enumerate(lines, 1) if line.strip()]
+    return [(number, text) for number, line in enumerate(lines, 1) if (text := cell_text(line).strip())]
 
 
 def cell_text(cell: object) -> str:

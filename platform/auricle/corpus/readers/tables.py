@@ -2,6 +2,7 @@
 
 import csv
 import zipfile
+import zlib
 from dataclasses import dataclass
 
 import pandas as pd
@@ -15,6 +16,10 @@ from auricle.settings import to_text
 WORKBOOKS, PARQUET, JSON = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".jsonl", ".ndjson", ".json")
 UNREAD = (".xls", ".ods", ".numbers")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".lst", ".list", *WORKBOOKS, *PARQUET, *JSON, *UNREAD)
+_MALFORMED = (
+    *(OSError, EOFError, ValueError, TypeError, LookupError, AttributeError, RecursionError, SyntaxError),
+    *(NotImplementedError, csv.Error, zipfile.BadZipFile, zlib.error),
+)
 
 
 @dataclass(frozen=True)
@@ -46,5 +51,5 @@ def read_table(location: str) -> Table:
             return Table(location, as_text(json_records.read(location), location), has_header=True)
         rows, delimiter = delimited.read(to_text(read_bytes(location)))
         return Table(location, as_text(rows, location), decimal_comma=delimiter == ";")
-    except (OSError, ValueError, TypeError, KeyError, RecursionError, csv.Error, zipfile.BadZipFile) as error:
+    except _MALFORMED as error:
         raise UserError(f"{location} can't be read as a table: {error}. Save it again.") from None
