@@ -10,10 +10,10 @@ from auricle.api.request import Location, command
 from auricle.api.results import Predicted
 from auricle.api.run_results import RunResult
 from auricle.corpus.corpus import DataSettings
-from auricle.corpus.header import recordings_sheet
 from auricle.corpus.locate import Locator, as_shown, join, media_files
 from auricle.corpus.media import Recording
 from auricle.corpus.readers.tables import frame_table
+from auricle.corpus.shaping import recordings_sheet
 from auricle.errors import UserError
 from auricle.evaluation.predictions import score_frame
 from auricle.inference.saved import SavedModel

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from auricle.corpus import annotations
 from auricle.corpus.corpus import DataSettings
-from auricle.corpus.header import recordings_sheet
 from auricle.corpus.locate import Locator, base_name, parent, suffix
 from auricle.corpus.readers import kaldi, textgrid
 from auricle.corpus.readers.tables import read_table
+from auricle.corpus.shaping import recordings_sheet
 from auricle.corpus.sheet import Origin, Sheet
 
 FOLDERS_ABOVE, NAMES_TRIED = 3, 20

@@ -10,7 +10,6 @@ from auricle.corpus.corpus import DataSettings
 from auricle.corpus.files import located, read_file
 from auricle.corpus.filtering import Condition, keep_matching
 from auricle.corpus.folders import read_folder
-from auricle.corpus.header import recordings_sheet
 from auricle.corpus.joining import join_table
 from auricle.corpus.locate import Locator, as_shown, base_name, is_media, kind_of, media_files, parent
 from auricle.corpus.names import SPLITS, side_in
@@ -19,6 +18,7 @@ from auricle.corpus.pattern import Pattern, apply_pattern
 from auricle.corpus.readers import textgrid
 from auricle.corpus.readers.tables import frame_table, read_table
 from auricle.corpus.recipes import audioset, delta
+from auricle.corpus.shaping import recordings_sheet
 from auricle.corpus.sheet import Sheet, stack
 from auricle.corpus.values import missing_marks
 from auricle.errors import UserError, listing

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from auricle.corpus.corpus import DataSettings
-from auricle.corpus.header import Layout, find_layout, numbered, recordings_sheet, to_sheet, usual_width
+from auricle.corpus.header import Layout, find_layout, numbered, usual_width
 from auricle.corpus.locate import Locator, base_name, without_suffix
 from auricle.corpus.names import USUAL_COLUMNS, simplify
 from auricle.corpus.readers.cells import HEADER_WITHIN_ROWS, MAX_ROWS, within_limit
 from auricle.corpus.readers.tables import Table
+from auricle.corpus.shaping import recordings_sheet, to_sheet
 from auricle.corpus.sheet import Sheet
 from auricle.corpus.values import ABSENT, plain
 from auricle.errors import UserError, listing

@@ -18,13 +18,14 @@ from auricle.errors import UserError, listing
 
 ROWS_PROBED = 16
 SAME_LENGTH_SECONDS = 0.06
+LOWEST_RATE = 2000  # of heart sounds
 _NAME = re.compile(
     r"(?:t|time|seg|segment|event|clip|utt|utterance)?(start|begin|onset|end|stop|offset|duration|dur)(time)?(?:in)?"
     r"(s|secs?|seconds|ms|msec|milliseconds|samples?|frames?)?"
 )
 _KINDS = {"start": "start", "begin": "start", "onset": "start", "end": "end", "stop": "end", "dur": "duration"}
 _WHOLE_FILES = "--set data.start=none"
-_UNITS = "If they count something else than seconds, give --set data.time_unit=samples or milliseconds"
+_UNITS = "If the times don't count seconds, give --set data.time_unit=samples or milliseconds"
 
 
 @dataclass(frozen=True)
@@ -42,29 +43,34 @@ def _parsed(column: str) -> re.Match[str] | None:
     return _NAME.fullmatch(re.sub(r"[()\[\]]", "", simplify(column)))
 
 
-def time_columns(sheet: Sheet, data: DataSettings, notes: list[str]) -> TimeColumns:
+def _usual_times(sheet: Sheet, data: DataSettings) -> dict[str, str]:
+    """A column for each of start, end, offset and duration. Those named just so come first, and samples last."""
+    is_turned_off = data.start is not None and sheet.chosen("start", data.start) is None
+    # UrbanSound8K's times are in the recording that a slice was cut from.
+    if is_turned_off or simplify(sheet.file_column) == "slicefilename":
+        return {}
+    names = sorted(sheet.columns, key=lambda name: (simplify(name) not in ("start", "end"), "sample" in name.lower()))
     usual: dict[str, str] = {}
-    for column in sorted(
-        sheet.columns, key=lambda name: (simplify(name) not in ("start", "end"), "sample" in name.lower())
-    ):
+    for column in names:
         if (found := _parsed(column)) and column != data.label:
             usual.setdefault(_KINDS.get(found[1], found[1]), column)
-    if simplify(sheet.file_column) == "slicefilename":
-        usual = {}  # UrbanSound8K's times are in the recording that a slice was cut from
+    return usual
+
+
+def time_columns(sheet: Sheet, data: DataSettings, notes: list[str]) -> TimeColumns:
+    usual = _usual_times(sheet, data)
     start = sheet.chosen("start", data.start) if data.start else usual.get("start")
-    if data.start and start is None:
-        usual = {}
     # After an onset, an offset is the end. Before a duration, it is the start.
     end = sheet.chosen("end", data.end) if data.end else usual.get("end") or (usual.get("offset") if start else None)
     duration = sheet.chosen("duration", data.duration) if data.duration else usual.get("duration")
-    if not start and not end and duration:
+    if duration and not start and not end:
         start = usual.get("offset")
-    found_columns = TimeColumns(
-        start, end, None if data.end and not end else duration if start or data.duration else None
-    )
-    if len(found_columns.used) == 1 and not (data.start or data.end or data.duration):
-        return _alone(sheet, found_columns, notes)
-    return found_columns
+    runs_to_the_end = data.end is not None and end is None
+    if not data.duration and (runs_to_the_end or not start):
+        duration = None
+    columns = TimeColumns(start, end, duration)
+    is_guess = len(columns.used) == 1 and not (data.start or data.end or data.duration)
+    return _alone(sheet, columns, notes) if is_guess else columns
 
 
 def _alone(sheet: Sheet, columns: TimeColumns, notes: list[str]) -> TimeColumns:
@@ -73,9 +79,8 @@ def _alone(sheet: Sheet, columns: TimeColumns, notes: list[str]) -> TimeColumns:
     if simplify(column) in ("start", "end", "startseconds", "endseconds") or sheet.is_empty(column):
         return columns
     role = "start" if columns.start else "end"
-    if re.search("start|begin|end", column.lower()) and all(
-        _is_time(cell) for cell in set(sheet.values(column)) if cell
-    ):
+    holds_times = all(map(_is_time, set(sheet.values(column)) - {""}))
+    if holds_times and re.search("start|begin|end", column.lower()):
         raise UserError(
             f"In {sheet.source}, {column!r} may be where each stretch has its {role}, or some other time. "
             f"Give --set data.{role}={column} or --set data.{role}=none."
@@ -128,20 +133,20 @@ def _unit_by_duration(sheet: Sheet, columns: TimeColumns) -> str | None:
             start, end, length = (sheet.number(row, name) for name in (columns.start, columns.end, columns.duration))
             ratios.append((end - start) / length)
     ratio = statistics.median(ratios or [1])
-    if not all(abs(one - ratio) <= 0.02 * ratio for one in ratios) and ratio < 4000:
-        return None
-    return "milliseconds" if 980 < ratio < 1020 else "samples" if ratio >= 1900 else None
+    if ratio >= LOWEST_RATE * 0.98:
+        return "samples"
+    return "milliseconds" if abs(ratio - 1000) < 20 else None
 
 
 def _unit_of(column: str, otherwise: str | None) -> str:
-    stated = found[3] or "" if (found := _parsed(column)) else ""
+    found = _parsed(column)
+    stated = found[3] if found and found[3] else ""
     if stated.startswith("frame") and not otherwise:
         raise UserError(
             f"{column!r} counts frames, which may be samples or pictures. {_UNITS}, or give {_WHOLE_FILES}."
         )
-    if stated.startswith(("m", "s")):
-        return "milliseconds" if stated.startswith("m") else "samples" if stated.startswith("sa") else "seconds"
-    return otherwise or "seconds"
+    units = {"m": "milliseconds", "sa": "samples", "s": "seconds"}
+    return next((unit for start, unit in units.items() if stated.startswith(start)), otherwise or "seconds")
 
 
 def _seconds(sheet: Sheet, column: str | None, unit: str | None, decoder: Decoder) -> list[float | None]:
@@ -192,5 +197,5 @@ def _refuse_other_time_line(
         times = listing(f"{name} is {sheet.columns[name][row]!r}" for name in columns.used)
         raise UserError(
             f"{sheet.place(row)}: {times}, but {recordings[row].name} lasts {length:.3g} s, and most rows are like it. "
-            f"If the files are already cut, give {_WHOLE_FILES}. {_UNITS.replace('they', 'the times')}."
+            f"If the files are already cut, give {_WHOLE_FILES}. {_UNITS}."
         )

@@ -9,10 +9,10 @@ from pathlib import PurePosixPath
 
 from auricle.corpus.corpus import DataSettings
 from auricle.corpus.decoder import Decoder
-from auricle.corpus.header import refuse_excel_damage
 from auricle.corpus.locate import all_files, join, kind_of, media_files, parent
 from auricle.corpus.media import Recording, Unreadable, describe
 from auricle.corpus.readers.tables import read_table
+from auricle.corpus.shaping import refuse_excel_damage
 from auricle.corpus.sheet import Sheet
 from auricle.errors import UserError
 from auricle.storage.files import open_file

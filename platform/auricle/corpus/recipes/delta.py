@@ -3,10 +3,10 @@
 from fnmatch import fnmatch
 
 from auricle.corpus.corpus import DataSettings
-from auricle.corpus.header import recordings_sheet
 from auricle.corpus.locate import Locator, all_files, base_name, join, kind_of
 from auricle.corpus.names import simplify
 from auricle.corpus.readers.tables import read_table
+from auricle.corpus.shaping import recordings_sheet
 from auricle.corpus.sheet import Sheet
 from auricle.errors import UserError
 
