@@ -218,3 +218,11 @@ def test_a_second_column_of_recordings_is_not_passed_over(table, tmp_path):
         with pytest.raises(UserError, match="could name the recordings"):
             auricle.table(table(f"{header},label", f"{first},a.wav,x", f"{first},b.wav,y"))
     assert read(table("file,label", "1,x", "2,y"), "file") == ["1", "002"]
+
+
+def test_many_whole_numbers_are_classes_only_if_named_so(table, tmp_path):
+    sounds(tmp_path, *(f"r{n}.wav" for n in range(40)))
+    path = table("file,phq9,classID", *(f"r{n},{n % 20},{n % 20}" for n in range(40)))
+    assert len(set(read(path, "label", label="classID"))) == 20
+    with pytest.raises(UserError, match="measurements"):
+        auricle.table(path, label="phq9")

@@ -115,6 +115,7 @@ def test_a_join_gives_a_file_its_stretches(clinic, tmp_path):
     [
         (["subject,ill", "1,yes", "1,no"], "line 3: subject is '1'. Line 2 has it too"),
         (["subject,ill", "x,yes", "y,no"], "No row of .* matches"),
+        (["file,ill", "other/01_rest.wav,yes", "other/02_rest.wav,no"], "No row of .* matches"),
         (["code,ill", "1,yes", "2,no"], "no column in common"),
         (["subject,ill", "1,yes", "2,no"], "03_rest.wav: ill from t.csv is absent.*--skip-unlabelled"),
         (["subject,ill", "1,a;b", "2,"], "03_rest.wav: ill from t.csv is absent"),

@@ -184,7 +184,7 @@ def test_folders(tmp_path):
     touch(tmp_path, "b/data/train/cat/1.wav", "b/data/test/dog/2.wav")
     corpus = load(tmp_path, None, "b")
     assert (labels(corpus), list(corpus.splits)) == (["dog", "cat"], ["test", "train"])
-    touch(tmp_path, "c/ill/anna/1.wav", "c/well/ben/1.wav")
+    touch(tmp_path, "c/ill/p1/1.wav", "c/well/p2/1.wav")
     with pytest.raises(UserError, match="subject"):
         load(tmp_path, None, "c")
 

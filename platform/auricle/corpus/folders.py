@@ -7,11 +7,12 @@ from dataclasses import replace
 from auricle.corpus.annotations import annotations_in
 from auricle.corpus.corpus import DataSettings
 from auricle.corpus.files import located, read_file
-from auricle.corpus.levels import folder_columns, propose_pattern, refuse_if_folders_may_be_people, role_of, split_names
+from auricle.corpus.levels import folder_columns, role_of, split_names
 from auricle.corpus.locate import Locator, as_shown, base_name, join
 from auricle.corpus.names import side_in
 from auricle.corpus.nearby import Nearby, listed_values, look_nearby
 from auricle.corpus.pattern import Pattern
+from auricle.corpus.proposals import propose_pattern, refuse_if_folders_may_be_people
 from auricle.corpus.readers import kaldi
 from auricle.corpus.readers.tables import PARQUET, TABLE_SUFFIXES, format_of
 from auricle.corpus.recipes import speech_commands
@@ -20,6 +21,7 @@ from auricle.errors import UserError, bullets, listing
 from auricle.storage.files import is_remote
 
 ANNOTATIONS_TRIED = 20
+_OWN_SUFFIXES = set(TABLE_SUFFIXES) - {".txt"}  # labels.txt often lists the classes, or marks stretches
 
 
 def read_folder(folder: str, data: DataSettings, notes: list[str]) -> Sheet:
@@ -40,13 +42,9 @@ def read_folder(folder: str, data: DataSettings, notes: list[str]) -> Sheet:
     if shards := [name for name in here.files if format_of(name) in PARQUET]:
         sheets = [read_file(join(here.root, name), data, here, notes) for name in shards]
         return _stacked(folder, sheets, [side_in(name) or name for name in shards])
-    others = [name for name in here.files if format_of(name) in TABLE_SUFFIXES]
-    remedy = (
-        f"Give the path of one of its tables: {listing(others)}"
-        if others
-        else "Give the folder that does, or a label table"
-    )
-    raise UserError(f"{folder} holds no recordings. {remedy}.")
+    if others := [name for name in here.files if format_of(name) in TABLE_SUFFIXES]:
+        raise UserError(f"{folder} holds no recordings. Give the path of one of its tables: {listing(others)}.")
+    raise UserError(f"{folder} holds no recordings. Give the folder that does, or a label table.")
 
 
 def _is_joined(location: str, data: DataSettings) -> bool:
@@ -58,11 +56,9 @@ def _own_tables(here: Locator, data: DataSettings) -> dict[str, str]:
     tables: dict[str, str] = {}
     for name in here.files:
         folder, _, own = name.rpartition("/")
-        is_named_so = own.lower().partition(".")[0] in ("labels", "metadata") and format_of(own) in TABLE_SUFFIXES
-        if is_named_so and not own.lower().endswith(".txt") and not _is_joined(join(here.root, name), data):
-            if folder and not any(recording.startswith(f"{folder}/") for recording in here.recordings):
-                continue
-        elif own != kaldi.RECORDINGS:
+        is_named_so = own.lower().partition(".")[0] in ("labels", "metadata") and format_of(own) in _OWN_SUFFIXES
+        has_recordings = is_named_so and (not folder or any(one.startswith(f"{folder}/") for one in here.recordings))
+        if own != kaldi.RECORDINGS and (not has_recordings or _is_joined(join(here.root, name), data)):
             continue
         if tables.setdefault(folder, name) != name:
             raise UserError(f"{here.root} holds both {tables[folder]} and {name}. Give the path of one.")
@@ -78,19 +74,14 @@ def _with_splits_of_paths(sheet: Sheet) -> Sheet:
 
 def _from_parts(folder: str, here: Locator, tables: dict[str, str], data: DataSettings, notes: list[str]) -> Sheet:
     """Folders with a table each. None is left out."""
-    sheets = []
+    sheets, is_kaldi = [], any(base_name(table) == kaldi.RECORDINGS for table in tables.values())
     for part, table in tables.items():
         sheet = read_file(join(here.root, table), data, Locator(data.root or join(here.root, part)), notes)
-        names = (
-            sheet.files
-            if base_name(table) == kaldi.RECORDINGS
-            else [as_shown(f"{part}/{name}") for name in sheet.files]
-        )
+        names = sheet.files if is_kaldi else [as_shown(f"{part}/{name}") for name in sheet.files]
         sheets.append(sheet.with_columns({sheet.file_column: names}))
-    is_kaldi = any(base_name(table) == kaldi.RECORDINGS for table in tables.values())
-    if not is_kaldi and (
-        outside := [name for name in here.recordings if not name.startswith(tuple(f"{part}/" for part in tables))]
-    ):
+    parts = tuple(f"{part}/" for part in tables)
+    outside = [name for name in here.recordings if not name.startswith(parts)]
+    if outside and not is_kaldi:  # Kaldi's recordings lie elsewhere
         raise UserError(
             f"{join(folder, os.path.dirname(outside[0]) + '/')} has no table, but {listing(tables.values())} exist. "
             "Add one, or give the path of one table, and of a second with --test."
@@ -122,13 +113,11 @@ def _from_names(folder: str, here: Locator, data: DataSettings, notes: list[str]
         if not is_told:
             raise _table_is_near(folder, unused, "label" in columns)
         notes.append(f"Not used, though they name these recordings: {listing(map(base_name, unused), 5)}.")
-    tables = [as_shown(name) for name in here.files if format_of(name) in TABLE_SUFFIXES and "/" not in name]
-    advice = (
-        ""
-        if is_told or "label" in sheet.columns
-        else propose_pattern(files) + f" It holds {listing(tables, 5)}." * bool(tables)
-    )
-    sheet = _with_lists(replace(sheet, advice=advice), nearby, here, data, notes)
+    if not is_told and "label" not in sheet.columns:
+        tables = [as_shown(name) for name in here.files if format_of(name) in TABLE_SUFFIXES and "/" not in name]
+        held = f" It holds {listing(tables, 5)}." if tables else ""
+        sheet = replace(sheet, advice=propose_pattern(files) + held)
+    sheet = _with_lists(sheet, nearby, here, data, notes)
     if set(sheet.columns) == {"file", "label"} and not (pattern or data.join or data.subject):
         refuse_if_folders_may_be_people(folder, files, sheet.columns["label"])
     return sheet
@@ -137,11 +126,10 @@ def _from_names(folder: str, here: Locator, data: DataSettings, notes: list[str]
 def _table_is_near(folder: str, tables: list[str], has_classes: bool) -> UserError:
     by_side = {side_in(base_name(table)): shlex.quote(table) for table in tables}
     pair = f", as in {by_side['train']} --test {by_side['test']}" if {"train", "test"} <= by_side.keys() else ""
+    otherwise = " If the folders are the classes all the same, give --pattern '{label}/{}'." if has_classes else ""
     return UserError(
         f"The recordings in {folder} are described in:{bullets(tables, 8)}Give that table as INPUT{pair}. "
-        "One that describes subjects goes with --join, and a --pattern that names them."
-        + " If the folders are the classes all the same, give --pattern '{label}/{}'."
-        * has_classes
+        f"One that describes subjects goes with --join, and a --pattern that names them.{otherwise}"
     )
 
 

@@ -1,5 +1,6 @@
 """--join: adding another table's columns, matched on a column that both have."""
 
+import re
 from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
@@ -105,17 +106,20 @@ def _shared(sheet: Sheet, other: Sheet, ours: str, theirs: str) -> Shared:
 
 
 def _as_one_file(paths: list[str], names: list[str]) -> tuple[list[str], list[str]]:
-    """Each path as the longest of the names that it ends with. Failing that, a file's own name may tell."""
-    names = [without_suffix(name).casefold().removeprefix("./").lstrip("/") for name in names]
+    """Each path as the longest of the names that it ends with, or as the one name from elsewhere that fits it."""
+    names = [without_suffix(name).casefold().removeprefix("./") for name in names]
     known, by_base = set(names), defaultdict(list)
     for name in known:
         by_base[base_name(name)].append(name)
 
     def name_of(path: str) -> str:
-        parts = without_suffix(path).casefold().split("/")
-        endings = ("/".join(parts[at:]) for at in range(len(parts)))
+        whole = without_suffix(path).casefold()
+        parts = whole.split("/")
+        endings = ["/".join(parts[at:]) for at in range(len(parts))]
         alike = by_base.get(parts[-1], [])
-        return next(filter(known.__contains__, endings), alike[0] if len(alike) == 1 else path)
+        in_same_folder = [name for name in alike if name.split("/")[-2:] == parts[-2:]]
+        fitting = in_same_folder or [name for name in alike if re.match("/|[a-z]:/", name)]
+        return next(filter(known.__contains__, endings), fitting[0] if len(fitting) == 1 else path)
 
     meant = {path: name_of(path) for path in set(paths)}
     return [meant[path] for path in paths], names

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 
 from auricle.corpus.corpus import DataSettings
-from auricle.corpus.names import words
+from auricle.corpus.names import PEOPLE, USUAL_COLUMNS, words
 from auricle.corpus.roles import NO, YES
 from auricle.corpus.sheet import Sheet
 from auricle.corpus.subjects import MEASURES
@@ -15,7 +15,7 @@ from auricle.corpus.values import is_number, natural, plain
 from auricle.errors import UserError, choose_from, listing
 
 MAX_CLASSES = 2000
-MOST_GRADES = 12  # more whole numbers than this, with few rows each, are a measurement
+MOST_GRADES = 12  # more whole numbers than this are a measurement, unless the column is named for classes
 
 Labels = list[tuple[str, ...]]
 
@@ -35,9 +35,8 @@ def unify(values: list[str], match_case: bool, what: str, notes: list[str]) -> d
 
 def labelled_rows(sheet: Sheet, columns: list[str], rating: str | None, data: DataSettings, notes: list[str]) -> Sheet:
     """Among lists or 0/1 columns, an empty cell is no event. A mark such as NA is always a missing label."""
-    empty_is_none = len(columns) > 1 or (
-        not data.skip_unlabelled and bool(columns) and _has_lists(sheet, columns[0], data)
-    )
+    has_lists = len(columns) == 1 and "" in sheet.columns[columns[0]] and _has_lists(sheet, columns[0], data)
+    empty_is_none = len(columns) > 1 or (has_lists and not data.skip_unlabelled)
     lacking: dict[int, str] = {}
     for column in [*columns, *filter(None, [rating])]:
         cells = sheet.columns[column]
@@ -70,7 +69,7 @@ def read_labels(
     """Each row's labels, the classes, and whether a row may have any number of them."""
     if len(columns) == 1:
         labels = _from_names(sheet, columns[0], data, notes)
-        classes = sorted(set().union(*set(labels)), key=lambda name: (natural(name), name))
+        classes = _in_order(set().union(*set(labels)))
     else:
         flags = zip(*(_flags(sheet, name) for name in columns)) if columns else [()] * len(sheet)
         labels, classes = [tuple(name for name, is_set in zip(columns, row) if is_set) for row in flags], columns
@@ -121,11 +120,9 @@ def _refuse_measurements(sheet: Sheet, column: str, counts: Counter[str]) -> Non
 
 
 def _are_class_numbers(column: str, counts: Counter[str]) -> bool:
-    numbers, rows_each = list(map(int, counts)), counts.total() / len(counts)
     if MEASURES & set(words(column)):
-        return max(numbers) <= MOST_GRADES
-    is_numbering = min(numbers) in (0, 1) and max(numbers) <= 1.5 * len(numbers) and rows_each >= 2
-    return len(numbers) <= MOST_GRADES or is_numbering or rows_each >= 10
+        return max(map(int, counts)) <= MOST_GRADES
+    return len(counts) <= MOST_GRADES or not {*USUAL_COLUMNS["label"], *PEOPLE, "id"}.isdisjoint(words(column))
 
 
 def _parts(cells: set[str], multilabel: bool | None) -> dict[str, list[str]]:
@@ -179,9 +176,11 @@ def _renamed(labels: Labels, classes: list[str], rename: dict[str, str], notes: 
     new = {old: kept.setdefault(name.casefold(), name) for old, name in new.items()}
     notes.append(f"Renamed {listing(f'{old} to {name}' for old, name in new.items())}.")
     rows = {row: tuple(dict.fromkeys(new.get(name, name) for name in row)) for row in set(labels)}
-    return [rows[row] for row in labels], sorted(
-        set(kept.values()) | {n for n in classes if n not in new}, key=lambda n: (natural(n), n)
-    )
+    return [rows[row] for row in labels], _in_order({new.get(name, name) for name in classes})
+
+
+def _in_order(classes: set[str]) -> list[str]:
+    return sorted(classes, key=lambda name: (natural(name), name))
 
 
 def _known_class(name: str, classes: list[str], option: str) -> str:

@@ -1,13 +1,10 @@
 """What each level of a corpus's folders stands for. Splits, folds, formats and people never become classes."""
 
 import re
-import shlex
 
-from auricle.corpus.fields import Field, path_fields, pattern_of
 from auricle.corpus.locate import base_name
 from auricle.corpus.names import PERSON, SPLITS, side_in, words
 from auricle.corpus.pattern import Pattern
-from auricle.errors import UserError, bullets
 
 MOST_NUMBERED_CLASSES = 100
 OTHER = "folder"
@@ -72,10 +69,7 @@ def folder_columns(root: str, files: list[str], pattern: Pattern | None) -> dict
         names = [place[at] if at < len(place) else "" for place in places]
         if len(set(names)) > 1 and not (pattern and depth - at in pattern.named_levels):
             above = places[0][at - 1] if 0 < at <= len(places[0]) else base_name(root)
-            role = role_of(set(names) - {""})
-            levels.append(
-                ("subject" if role in ("label", OTHER) and above.lower() in _PEOPLES_FOLDERS else role, names)
-            )
+            levels.append((_certain_role(set(names) - {""}, above), names))
     roles = [role for role, _ in levels]
     for role, names in levels:
         # Of two levels of plain names, one is usually people. A wrong guess would put them on both sides of a split.
@@ -88,66 +82,21 @@ def folder_columns(root: str, files: list[str], pattern: Pattern | None) -> dict
     return columns
 
 
+def _certain_role(names: set[str], above: str) -> str:
+    role = role_of(names)
+    if role in ("label", "subject", OTHER) and above.lower() in _PEOPLES_FOLDERS:
+        return "subject"
+    may_be_sessions = role == "subject" and all(len(words(name)[0]) == 1 for name in names)  # s1 and s2
+    return OTHER if may_be_sessions else role
+
+
 def _may_be_people(levels: list[tuple[str, list[str]]]) -> bool:
     """Whether folders that can't be placed lie within those of plain names, as in ill/0042/."""
     below = levels[[role for role, _ in levels].index("label") + 1 :]
     return any(role == OTHER and not _are_formats(set(names)) for role, names in below)
 
 
-def refuse_if_folders_may_be_people(folder: str, files: list[str], classes: list[str]) -> None:
-    """anna/happy_1.wav and happy/anna_1.wav have one shape."""
-    fields = path_fields(files)
-    folders = next((field for field in fields if field.level and field.values == classes), None)
-    for field in fields if folders else ():
-        is_word = all(map(str.isalpha, field.distinct)) and max(map(len, field.distinct)) > 1
-        crosses = len(set(zip(field.values, classes))) >= 2 * len(field.distinct)
-        if folders and not field.level and field.pieces != ("{}",) and is_word and crosses:
-            raise UserError(
-                f"In {folder}, {folders} and {field} could each be the classes or the people. Give one of:"
-                + bullets(
-                    f"--pattern {shlex.quote(pattern_of({'label': label, 'subject': subject}))}"
-                    for label, subject in ((folders, field), (field, folders))
-                )
-                + "If the folders are the classes and nothing is a person or place, give --subject none."
-            )
-
-
 def split_names(folders: list[str]) -> list[str]:
     """The side of each folder. One that names none keeps its name, and is refused unless it is left out."""
     sides = {name: side_in(name) or name for name in set(folders)}
     return [sides[name] for name in folders]
-
-
-def propose_pattern(files: list[str]) -> str:
-    """What the paths are made of, and a pattern to start from."""
-    fields = [field for field in path_fields(files) if field.level or len(field.distinct) < len(files)]
-    if not fields:
-        return "Nothing in the names repeats, so put the labels in a table, and give its path."
-    listed = bullets(f"{field}: {pattern_of({'NAME': field})}" for field in fields)
-    guess = shlex.quote(pattern_of(_guessed_roles(fields)))
-    return (
-        f"The paths, such as {files[0]}, vary in:{listed}Say which is the label and which the subject with a pattern, "
-        f"perhaps --pattern {guess}. Labels that are in a table come with --join TABLE."
-    )
-
-
-def _guessed_roles(fields: list[Field]) -> dict[str, Field]:
-    def same_groups(one: Field, other: Field) -> bool:
-        return len(set(zip(one.values, other.values))) == len(one.distinct) == len(other.distinct)
-
-    roles = {id(field): role_of(set(field.distinct)) for field in fields}
-    free = [field for field in fields if not field.level or roles[id(field)] not in ("split", "fold")] or fields
-    people = [field for field in free if roles[id(field)] == "subject"]
-    subject = next((field for field in reversed(free) if people and same_groups(field, people[0])), None)
-    rest = [field for field in free if not (subject and same_groups(field, subject))]
-    rest = [field for field in rest if not field.is_last] or rest  # names tend to end in a counter
-    worded = [field for field in rest if roles[id(field)] == "label"]
-    if worded:
-        label = max(worded, key=lambda field: (field.level, len(field.distinct) > 2))
-    elif rest and (subject or len(rest) > 1):
-        label = sorted(rest, key=lambda field: len(field.distinct))[-1 if subject else -2]
-    else:
-        return {"subject": subject or (rest or free)[0]}
-    others = [field for field in rest if not same_groups(field, label)]
-    subject = subject or max(others, key=lambda field: len(field.distinct), default=None)
-    return {"label": label} | ({"subject": subject} if subject else {})

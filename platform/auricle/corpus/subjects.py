@@ -69,17 +69,18 @@ def _in_columns(corpus: Corpus, paths: list[str], labels: list[int] | None) -> l
     for name, cells in corpus.unused_columns().items():
         meant = {cell: "" if cell.casefold() in marks else plain(cell).casefold() for cell in cells.unique()}
         values, distinct = [meant[cell] for cell in cells.tolist()], set(meant.values()) - {""}
-        is_measure = all(map(is_number, distinct)) and (
-            MEASURES & set(words(name)) or (_has_fractions(distinct) and 2 * len(distinct) > len(set(paths)))
-        )
-        if not is_measure and _groups_files(values, paths, labels):
+        if not _is_measure(name, distinct, len(paths)) and _groups_files(values, paths, labels):
             shown = f"the column {name!r} ({len(distinct)} values: {listing(sorted(meant, key=natural), 4)})"
             found.append(Candidate(shown, f"--subject {shlex.quote(name)}", _rank(name, values, labels)))
     return found
 
 
-def _has_fractions(numbers: set[str]) -> bool:
-    return not all(number.lstrip("-").isdecimal() for number in numbers)
+def _is_measure(name: str, distinct: set[str], rows: int) -> bool:
+    """By its name, or by fractions that hardly repeat."""
+    if "id" in words(name) or not all(map(is_number, distinct)):
+        return False
+    has_fractions = not all(number.lstrip("-").isdecimal() for number in distinct)
+    return bool(MEASURES & set(words(name))) or (has_fractions and 2 * len(distinct) > rows)
 
 
 def _in_paths(paths: list[str], labels: list[int] | None) -> list[Candidate]:
