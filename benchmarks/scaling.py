@@ -10,7 +10,7 @@ import numpy as np
 from auricle.corpus.demo import write_corpus
 from auricle.storage.workspace import Workspace
 from commands import noises, patients
-from measuring import Measured, auricle
+from measuring import Measured, auricle, measure
 
 
 def show(name: str, run: Measured) -> None:
@@ -50,8 +50,21 @@ def hours(folder: Path) -> None:
         )
 
 
+def tables(folder: Path) -> None:
+    """Empty files do, since reading a table opens none."""
+    for count in (100_000, 1_000_000):
+        with (folder / "labels.csv").open("w") as table:
+            table.write("file,label,speaker,age\n")
+            for row in range(count):
+                subject = row // 100
+                (folder / str(subject)).mkdir(exist_ok=True)
+                (folder / f"{subject}/{row}.wav").touch()
+                table.write(f"{subject}/{row}.wav,c{row % 10},s{subject},{20 + subject % 50}\n")
+        show(f"table of {count} rows", measure("-m", "auricle", "table", folder / "labels.csv"))
+
+
 if __name__ == "__main__":
-    parts = {"fits": fits, "clips": clips, "hours": hours}
+    parts = {"fits": fits, "clips": clips, "hours": hours, "tables": tables}
     with tempfile.TemporaryDirectory() as scratch:
         for part in sys.argv[1:] or parts:
             parts[part](Path(scratch))

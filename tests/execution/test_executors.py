@@ -15,6 +15,7 @@ from support import ROOT, command, flags, run_json, scores, trained
 
 
 @pytest.mark.parametrize(("model", "corpus"), [("memory", "voices"), ("hgrl", "soundscapes"), ("linear", "voices")])
+@pytest.mark.cluster
 def test_local_and_ray_give_the_same_predictions(request, tmp_path, model, corpus):
     table, options = request.getfixturevalue(corpus), {"model": model, "encoder": "mfcc", "seeds": 2}
     options["rating"] = "rating" if model == "hgrl" else None
@@ -108,6 +109,7 @@ def test_extraction_outlasts_a_passing_storage_error(vectors, small, tmp_path, l
 
 
 @pytest.mark.parametrize("local", [True, False])
+@pytest.mark.cluster
 def test_a_lasting_storage_error_stops_a_sweep_with_its_own_cause(vectors, small, tmp_path, local):
     auricle.extract(vectors, **small)
     with pytest.raises(RunFailed, match="Input/output error") as failure:

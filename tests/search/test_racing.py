@@ -46,6 +46,7 @@ def test_a_trial_stops_only_if_it_is_behind_on_the_same_folds(seed):
         assert verdict == (handicap > 0, pytest.approx((own - rival[:10]).mean()))
 
 
+@pytest.mark.cluster
 def test_tune_stops_trials_at_their_rungs_and_agrees_with_a_local_search(vectors, small, tmp_path, monkeypatch):
     from auricle.execution.ray_tasks import RayTaskExecutor
     from auricle.search.tuning import RacingScheduler

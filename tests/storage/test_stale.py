@@ -62,6 +62,7 @@ def test_editing_a_plugin_there_and_back_in_one_process(vectors, anywhere, tmp_p
     ],
     ids=["module", "function", "inside a function", "package"],
 )
+@pytest.mark.cluster
 def test_editing_a_module_that_a_plugin_imports(vectors, anywhere, tmp_path, parts):
     (tmp_path / "parts").mkdir()
     (tmp_path / "parts" / "__init__.py").touch()
