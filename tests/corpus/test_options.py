@@ -257,6 +257,14 @@ def test_names_need_not_be_utf_8(tmp_path, quick):
     ]
 
 
+def test_accents_survive_an_ascii_locale(tmp_path):
+    sounds(tmp_path, "zoë_1.wav", "bo_1.wav")
+    lines(tmp_path / "people.csv", "subject,label", "zoë,été", "bo,hiver", "noé,été")
+    typed = command("table", ".", "--pattern={subject}_{}", "--join=people.csv")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "zoë_1.wav,,,zoë,été" in subprocess.check_output(typed, cwd=tmp_path, env=ascii_only).decode()
+
+
 def test_a_near_miss_and_recordings_in_no_row(tmp_path, quick):
     sounds(tmp_path, "anna_01.wav", "anna_02.wav", "ben_01.flac", "carl_01.wav", "dora_01.wav", "unused.wav")
     table = lines(

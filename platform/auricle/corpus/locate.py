@@ -26,7 +26,7 @@ def as_shown(path: str) -> str:
     """A path as text, whatever bytes its names are made of."""
     if path.isascii():
         return path
-    return "/".join(to_text(os.fsencode(part)) for part in path.split("/"))
+    return "/".join(to_text(part.encode(errors="surrogateescape")) for part in path.split("/"))
 
 
 def suffix(name: str) -> str:

@@ -149,7 +149,8 @@ def _row_for_each_file(sheet: Sheet, columns: list[str], notes: list[str]) -> Sh
     kept = {name: values for name, values in long.columns.items() if name not in columns}
     added = {
         "file": [sheet.columns[column][row] for row, column in cells],
-        "table_row": [str(row + 1) for row, _ in cells],  # it stands for a subject whom no column names
         "file_column": [column for _, column in cells],
     }
+    if not sheet.usual("subject"):  # so that a run asks whether the rows are people
+        added["table_row"] = [str(row + 1) for row, _ in cells]
     return replace(long, columns=kept | added, file_column="file")
