@@ -288,3 +288,13 @@ def test_a_missing_embedding_can_be_skipped(tmp_path, small):
     assert auricle.evaluate(table, skip_bad=True, **small)["left_out"] == [
         {"file": "0.wav", "cause": "it has no 0.npy beside it"}
     ]
+
+
+def test_each_variant_looks_for_its_own_embeddings(tmp_path, quick):
+    lines(
+        sounds(tmp_path, *(f"{n}.wav" for n in range(10))) / "t.csv", "file,label", *(f"{n},{n % 2}" for n in range(10))
+    )
+    variants = ["  - {name: a, set: {encoder: mfcc}}", "  - {name: b, set: {encoder: precomputed}}"]
+    study = lines(tmp_path / "study.yaml", "data: t.csv", "model: linear", "variants:", *variants)
+    with pytest.raises(UserError, match="10 recordings lack their embeddings"):
+        auricle.evaluate(study, workspace=quick["workspace"], local=True)

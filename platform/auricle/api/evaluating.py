@@ -9,6 +9,7 @@ from auricle.api import stages
 from auricle.api.request import Input, Location, Metrics, Request, command
 from auricle.api.run_results import RunResult, VariantsResult
 from auricle.corpus.corpus import Corpus
+from auricle.corpus.loading import load_corpus
 from auricle.errors import UserError
 from auricle.execution.choice import choose_executor
 from auricle.execution.fitter import FitLog, Fitter
@@ -117,8 +118,9 @@ def _settle_variants(
         for key, change in changes.items():
             experiment = request.resolve({"name": _slug(variant.name)}, variant.set, change)
             if (data := repr(experiment.data)) not in corpora:
-                corpora[data] = stages.load(request, experiment)
-            settled[variant.name, key] = stages.settle(experiment, corpora[data]), corpora[data]
+                corpora[data] = stages.in_canonical_order(load_corpus(experiment.data, request.frames))
+            corpus = stages.with_arrays(corpora[data], experiment)
+            settled[variant.name, key] = stages.settle(experiment, corpus), corpus
     return settled
 
 

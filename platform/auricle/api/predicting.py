@@ -54,7 +54,7 @@ def predict(
     folder = str(model["model"] if isinstance(model, RunResult) else model)
     if isinstance(files, pd.DataFrame):
         sheet = recordings_sheet(frame_table("The DataFrame", files), DataSettings(), Locator("."), [])
-        files = sheet.files
+        files = sheet.filled(sheet.file_column)
     recordings = recordings_at([files] if isinstance(files, str | Path) else list(files))
     saved = SavedModel(folder, None if weights is None else str(weights))
     frame = score_frame(saved.spec.task, saved.scores(recordings))

@@ -56,8 +56,12 @@ def load(request: Request, experiment: Experiment) -> Corpus:
 
 
 def load_as_listed(request: Request, experiment: Experiment) -> Corpus:
-    """The recordings that exist, and that have every array which an input reads from beside them."""
-    corpus, causes = load_corpus(experiment.data, request.frames), {}
+    return with_arrays(load_corpus(experiment.data, request.frames), experiment)
+
+
+def with_arrays(corpus: Corpus, experiment: Experiment) -> Corpus:
+    """The recordings that have every array which an input reads from beside them."""
+    causes = {}
     for spec in experiment.inputs.values():
         read = enumerate(map(spec.encoder.source, corpus.recordings))
         beside = {row: one.path for row, one in read if one.path != corpus.recordings[row].path}
