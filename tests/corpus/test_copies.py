@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import auricle
 from auricle import UserError
-from auricle.corpus.copies import similar_pairs, sound_numbers
+from auricle.corpus.copies import similar_pairs, sound_keys
 from auricle.corpus.demo import video_bytes, wav_bytes
 from auricle.corpus.media import Recording
 from auricle.corpus.overlaps import Timeline, refuse_overlap
@@ -28,8 +28,8 @@ def murmur(seed, seconds=1):
 
 
 def groups(paths):
-    numbers = sound_numbers(list(map(recording, paths)))
-    return [np.flatnonzero(numbers == one).tolist() for one in range(max(numbers) + 1) if (numbers == one).sum() > 1]
+    keys = sound_keys(list(map(recording, paths)))
+    return [np.flatnonzero(keys == one).tolist() for one in dict.fromkeys(keys) if (keys == one).sum() > 1]
 
 
 def re_encoded(folder, samples, rate=16_000):

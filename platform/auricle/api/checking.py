@@ -12,7 +12,7 @@ from auricle.api import stages
 from auricle.api.request import Input, Location, Request, command
 from auricle.api.results import Audit
 from auricle.corpus import audit
-from auricle.corpus.copies import sound_numbers
+from auricle.corpus.copies import sound_keys
 from auricle.corpus.corpus import Corpus
 from auricle.corpus.decoder import in_decoders
 from auricle.corpus.likeness import SILENT_PEAK
@@ -26,7 +26,6 @@ from auricle.execution.cost import estimate_cost, torch_import_seconds
 from auricle.execution.fitter import Fitter
 from auricle.execution.local import LocalExecutor
 from auricle.experiment.config import Experiment
-from auricle.features.store import clip_keys
 from auricle.settings import Tree
 from auricle.storage.workspace import Workspace
 from auricle.training.spec import FitSpec
@@ -75,8 +74,8 @@ def check(
     corpus = stages.in_canonical_order(listed.without(causes))
     assert corpus.positions is not None
     sounds = list(np.array(list(heard.values()))[corpus.positions]) if heard else []
-    files = sound_numbers(stages.sources(experiment, corpus))
-    splitter = Splitter(corpus, np.array(clip_keys(corpus.recordings), object), experiment.protocol, files)
+    files = sound_keys(stages.sources(experiment, corpus))
+    splitter = Splitter(corpus, files, experiment.protocol)
     folds, estimate, problems = _plan(experiment, splitter, sounds, request.workspace)
     names = list(map(str, listed.recordings))
     return Audit(

@@ -7,18 +7,17 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from auricle import console, processor
 from auricle.api.request import DEMO, Request
-from auricle.corpus.copies import sound_numbers
+from auricle.corpus.copies import sound_keys
 from auricle.corpus.corpus import Corpus
 from auricle.corpus.decoder import Decoder
 from auricle.corpus.loading import load_corpus
-from auricle.corpus.locate import as_shown, base_name, kind_of
+from auricle.corpus.locate import as_shown, bare, base_name, kind_of, suffix
 from auricle.corpus.media import AUDIO_SUFFIXES, Recording, Unreadable, describe
 from auricle.corpus.overlaps import refuse_overlap
 from auricle.corpus.subjects import ask_for_subject, subject_candidates
@@ -146,7 +145,7 @@ def _has_pictures(corpus: Corpus) -> bool:
     with Decoder() as decoder:
         for recording in corpus.recordings:
             with suppress(Unreadable):  # extraction reports it
-                may_have = Path(recording.path).suffix.lower().partition("?")[0] not in {*AUDIO_SUFFIXES, ".npy"}
+                may_have = suffix(recording.path) not in {*AUDIO_SUFFIXES, ".npy"}
                 if may_have and decoder.call(describe, recording).has_video:
                     return True
     return False
@@ -190,8 +189,7 @@ def plan_features(
 
 
 def split(dataset: Dataset, experiment: Experiment) -> Split:
-    sounds = sound_numbers(sources(experiment, dataset.corpus))
-    splitter = Splitter(dataset.corpus, dataset.clips, experiment.protocol, sounds)
+    splitter = Splitter(dataset.corpus, sound_keys(sources(experiment, dataset.corpus)), experiment.protocol)
     folds = splitter.folds()
     return Split(splitter, folds, tuple(class_gaps(dataset.corpus, folds, splitter.groups)))
 
@@ -204,7 +202,7 @@ def fit(fitter: Fitter, experiment: Experiment, folds: Split) -> Fitted:
 
 def notes(experiment: Experiment, dataset: Dataset, workspace: Workspace, folds: Split | None = None) -> list[str]:
     """What every result must say."""
-    demo_folder = workspace.path(f"{DEMO}/").partition("?")[0] if workspace.remote else workspace.path(f"{DEMO}/")
+    demo_folder = bare(workspace.path(f"{DEMO}/"))
     generated = ["The data are generated."] if str(experiment.data.path).startswith(demo_folder) else []
     encoders = [spec.encoder for spec in experiment.inputs.values()]
     random = sorted({encoder.name for encoder in encoders if getattr(encoder, "weights", "") == "random"})

@@ -15,13 +15,14 @@ _SUFFIXES = (".txt", ".lab", textgrid.SUFFIX)
 
 def recording_of(location: str, locator: Locator) -> str | None:
     """The recording whose name the file's starts with, as a.wav for a.Table.1.selections.txt or a_labels.txt."""
+    root = bare(locator.root).rstrip("/") + "/"
     name, folder = as_shown(base_name(location)), os.path.dirname(bare(location)) + "/"
-    folder = as_shown(folder.removeprefix(bare(locator.root).rstrip("/") + "/"))
+    folder = as_shown(folder.removeprefix(root))
     stems = [name[: mark.start()] for mark in re.finditer(r"\.|[_ -](?=label|annot|select)", name, re.IGNORECASE)]
     for stem in filter(locator.knows, reversed(stems)):
         for spelling in (folder + stem, stem):
             with suppress(FileNotFoundError):
-                return as_shown(bare(locator.find(spelling)).removeprefix(bare(locator.root).rstrip("/") + "/"))
+                return as_shown(bare(locator.find(spelling)).removeprefix(root))
     return None
 
 

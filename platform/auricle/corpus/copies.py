@@ -22,8 +22,8 @@ MOST_DIFFERENT = 0.3  # the share of a sketch's bits; unrelated recordings diffe
 TRIED_FOR_EACH = 4
 
 
-def sound_numbers(recordings: list[Recording]) -> np.ndarray:
-    """For each recording, a number that its file shares with its copies alone."""
+def sound_keys(recordings: list[Recording]) -> np.ndarray:
+    """For each recording, a key that its file shares with its copies alone: the digest of one of them."""
     from scipy.cluster.hierarchy import DisjointSet
 
     content = digests(recording.path for recording in recordings)
@@ -31,8 +31,7 @@ def sound_numbers(recordings: list[Recording]) -> np.ndarray:
     groups = DisjointSet(content.values())
     for pair in _re_encoded(dict(sorted(files.items()))):
         groups.merge(*pair)
-    numbers: dict[str, int] = {}
-    return np.array([numbers.setdefault(groups[content[one.path]], len(numbers)) for one in recordings])
+    return np.array([groups[content[one.path]] for one in recordings], object)
 
 
 def _re_encoded(files: dict[str, Recording]) -> list[tuple[str, str]]:

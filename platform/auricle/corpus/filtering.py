@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from auricle.corpus.corpus import DataSettings
 from auricle.corpus.names import SPLITS, USUAL_COLUMNS, simplify
 from auricle.corpus.sheet import Sheet
-from auricle.corpus.values import clock_seconds, is_number, natural, plain, to_number
+from auricle.corpus.values import clock_seconds, is_number, natural, plain, to_number, unpadded
 from auricle.errors import UserError, choose_from
 
 _COMPARISON = re.compile(r"([^<>=!]+)(<=|>=|!=|==|=|<|>)([^<>=]*)")
@@ -80,7 +80,7 @@ def _equal(sheet: Sheet, column: str, condition: Condition) -> Callable[[str], b
     whole = spelt(condition.value)
     wanted = {whole} if whole in cells else {spelt(part.strip()) for part in condition.value.split(",")}
     # 7 finds 07, unless a row has 7 itself.
-    wanted |= {cell for cell in cells if cell.isdecimal() and (cell.lstrip("0") or "0") in wanted - cells}
+    wanted |= {cell for cell in cells if unpadded(cell) in wanted - cells}
     globs = [re.sub(r"([\[?])", r"[\1]", one) for one in wanted if "*" in one]
     if condition.sign != "!=" and len(wanted) > 1:
         for one in sorted(wanted - cells):

@@ -34,7 +34,7 @@ def read_folder(folder: str, data: DataSettings, notes: list[str]) -> Sheet:
             notes.append(
                 f"{len(unlisted)} recordings in the folder, such as {as_shown(base_name(unlisted[0]))}, are in no row."
             )
-        return _with_lists(sheet, look_nearby(here), here, data, notes)
+        return _with_lists(sheet, look_nearby(here, already_read=tables[""]), here, data, notes)
     if tables:
         return _from_parts(folder, here, tables, data, notes)
     if here.recordings:

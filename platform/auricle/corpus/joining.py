@@ -13,7 +13,7 @@ from auricle.corpus.readers.cells import HEADER_WITHIN_ROWS, MAX_ROWS, within_li
 from auricle.corpus.readers.tables import Table
 from auricle.corpus.shaping import recordings_sheet, to_sheet
 from auricle.corpus.sheet import Sheet
-from auricle.corpus.values import ABSENT, plain
+from auricle.corpus.values import ABSENT, plain, unpadded
 from auricle.errors import UserError, listing
 
 
@@ -100,7 +100,7 @@ def _shared(sheet: Sheet, other: Sheet, ours: str, theirs: str) -> Shared:
         for values in (sheet.values(ours), other.values(theirs))
     ]
     # A spreadsheet turns 007 into 7. They are the same unless one table has both.
-    stripped = [[value.lstrip("0") or "0" if value.isdecimal() else value for value in side] for side in sides]
+    stripped = [list(map(unpadded, side)) for side in sides]
     merges_none = all(len(set(short)) == len(set(side)) for short, side in zip(stripped, sides))
     return Shared(ours, theirs, *(stripped if merges_none else sides))
 

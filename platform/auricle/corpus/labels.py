@@ -11,7 +11,7 @@ from auricle.corpus.names import PEOPLE, USUAL_COLUMNS, words
 from auricle.corpus.roles import NO, YES
 from auricle.corpus.sheet import Sheet
 from auricle.corpus.subjects import MEASURES
-from auricle.corpus.values import is_number, natural, plain
+from auricle.corpus.values import is_number, natural, plain, unpadded
 from auricle.errors import UserError, choose_from, listing
 
 MAX_CLASSES = 2000
@@ -185,7 +185,7 @@ def _in_order(classes: set[str]) -> list[str]:
 
 def _known_class(name: str, classes: list[str], option: str) -> str:
     alike = [one for one in classes if one.casefold() == plain(name.strip()).casefold()]
-    alike = alike or [one for one in classes if one.isdecimal() and one.lstrip("0") == name.lstrip("0")]
+    alike = alike or [one for one in classes if unpadded(one) == unpadded(name)]
     if name not in classes and not alike:
         raise UserError(f"{option} names {name!r}, which no recording has. {choose_from(name, classes)}")
     return name if name in classes else alike[0]

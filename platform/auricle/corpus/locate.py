@@ -12,7 +12,7 @@ from pyarrow import fs
 
 from auricle.corpus.media import MEDIA_SUFFIXES
 from auricle.corpus.names import side_in
-from auricle.corpus.values import plain
+from auricle.corpus.values import plain, unpadded
 from auricle.errors import UserError
 from auricle.settings import to_text
 from auricle.storage.files import is_remote, open_location
@@ -30,7 +30,7 @@ def as_shown(path: str) -> str:
 
 
 def suffix(name: str) -> str:
-    return os.path.splitext(name.partition("?")[0] if is_remote(name) else name)[1].lower()
+    return os.path.splitext(bare(name))[1].lower()
 
 
 def is_media(name: str) -> bool:
@@ -162,7 +162,7 @@ class Locator:
         index = defaultdict(list)
         for name in self._by_name:
             if name.isdecimal():
-                index[name.lstrip("0") or "0"].append(name)
+                index[unpadded(name)].append(name)
         return dict(index)
 
     def knows(self, cell: str) -> bool:

@@ -35,9 +35,10 @@ class Nearby:
     lists: dict[str, list[NameList]] = field(default_factory=lambda: {"split": [], "fold": []})
 
 
-def look_nearby(locator: Locator) -> Nearby:
+def look_nearby(locator: Locator, already_read: str | None = None) -> Nearby:
     found, budget = Nearby(), MOST_BYTES_BESIDE
-    inside = [join(locator.root, name) for name in sorted(locator.files, key=lambda name: name.count("/"))]
+    names = sorted(locator.files, key=lambda name: name.count("/"))
+    inside = [join(locator.root, name) for name in names if name != already_read]
     for location in _tables_among(inside, locator):
         if format_of(location) in UNREAD:
             found.tables.append(location)

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from auricle.corpus.copies import sound_numbers
+from auricle.corpus.copies import sound_keys
 from auricle.corpus.corpus import Corpus, DataSettings
 from auricle.corpus.sheet import Sheet
 from auricle.corpus.values import clock_seconds, is_number
@@ -57,7 +57,7 @@ def _refuse_unread_times(corpus: Corpus, sheet: Sheet, repeats: list[tuple[int, 
 def without_copies(corpus: Corpus) -> Corpus:
     """One of each set of copies, a test recording for choice. Where their labels differ, none can be trusted."""
     groups = defaultdict(list)
-    for row, (sound, one) in enumerate(zip(sound_numbers(corpus.recordings), corpus.recordings)):
+    for row, (sound, one) in enumerate(zip(sound_keys(corpus.recordings), corpus.recordings)):
         groups[sound, one.start, one.end].append(row)
 
     def preference(row: int) -> tuple[bool, str]:

@@ -31,6 +31,7 @@ class Track:
         self.container, self.recording, self.stream = container, recording, sound_stream(container)
         if self.stream is None:
             raise Unreadable("it has no sound track")
+        self.format = container.format.name
         self.can_be_spliced = bool(container.format.flags & av.format.Flags.ts_discont.value)
         self.strays: list[Any] = []  # packets that didn't decode, since the last one that did
         self.lost_packets = self.lost_bytes = 0
@@ -46,9 +47,9 @@ class Track:
 
     def _may_seek(self) -> bool:
         """Each link of a chained Ogg counts from 0 again, so a seek may land in the wrong one."""
-        if self.container.format.name == "ogg" and self.recording.start:
+        if self.format == "ogg" and self.recording.start:
             return _ogg_streams(self.recording.path, self.container.size) <= len(self.container.streams)
-        return self.container.format.name != "aac"
+        return self.format != "aac"
 
     def _codec(self) -> Any:
         """ffmpeg reads the header of a big-endian WAV, and then takes its samples for little-endian."""
@@ -57,7 +58,7 @@ class Track:
         own = self.stream.codec_context
         if own is None:
             raise Unreadable("its sound is in a codec that can't be decoded")
-        if self.container.format.name != "wav" or not own.name.endswith("le"):
+        if self.format != "wav" or not own.name.endswith("le"):
             return own
         with open_file(self.recording.path) as file:
             if file.read(4) != b"RIFX":
@@ -84,11 +85,11 @@ class Track:
             if frames and packet.size:
                 self._pass_strays(packet)
                 in_tag, last = False, packet
-        if self.lost_packets and self.container.format.name == "aac":  # what its reader skips shows only at the end
+        if self.lost_packets and self.format == "aac":  # what its reader skips shows only at the end
             self._lose(self.container.size - last.pos - last.size)
         if self.strays and not codec.name.startswith("pcm"):
             begins_as_sound = bytes(self.strays[0])[:2] == bytes(last)[:2]
-            if begins_as_sound or self.strays[0].is_corrupt or self.container.format.name == "asf":
+            if begins_as_sound or self.strays[0].is_corrupt or self.format == "asf":
                 raise Unreadable("it is cut short in the middle of a packet")
 
     def _pass_strays(self, following: Any) -> None:
@@ -126,13 +127,13 @@ class Track:
 
     def _gap_before(self, frame: Any, now: float) -> float:
         """Seconds from the sound so far to this frame; negative if it comes too early."""
-        gap = 0.0 if frame.pts is None or self.container.format.name in _UNTIMED else frame.time - self.zero - now
+        gap = 0.0 if frame.pts is None or self.format in _UNTIMED else frame.time - self.zero - now
         if abs(gap) <= GAP_SECONDS:
             return 0.0
         if gap < -RESTART_SECONDS or (self.can_be_spliced and not 0 < gap <= SPLICE_SECONDS):
             self.zero += gap
             return 0.0
-        if gap > 0 and (self.strays or self.container.format.name == "flac"):  # FLAC has no pauses
+        if gap > 0 and (self.strays or self.format == "flac"):  # FLAC has no pauses
             raise Unreadable(f"it is damaged: {gap:.2f} s are lost after {now:.2f} s")
         check_length(self.recording, now + gap)
         return gap
@@ -143,7 +144,7 @@ class Track:
 
     def _promised_seconds(self) -> float:
         """The length in a header that its encoder wrote at the end. Those of other formats are often estimates."""
-        kind, stream = self.container.format.name.partition(",")[0], self.stream
+        kind, stream = self.format.partition(",")[0], self.stream
         if kind == "matroska" and len(self.container.streams) == 1:
             return (self.container.duration or 0) / 1e6 - self.zero
         # Only an MP3 with a Xing header has a delay. With bytes to spare, ffmpeg estimates its length all the same.

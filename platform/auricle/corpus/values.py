@@ -47,6 +47,11 @@ def plain(text: str, decimal_comma: bool = False) -> str:
     return str(int(float(spelt))) if is_whole else text
 
 
+def unpadded(text: str) -> str:
+    """What a spreadsheet makes of 007."""
+    return text.lstrip("0") or "0" if text.isdecimal() else text
+
+
 def _in_ascii(number: str) -> str:
     return unicodedata.normalize("NFKC", number).replace("\u2212", "-")
 

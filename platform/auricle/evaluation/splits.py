@@ -73,12 +73,11 @@ def fold_seeds(folds: list[Fold], seeds: int) -> list[FoldSeed]:
 
 
 class Splitter:
-    def __init__(self, corpus: Corpus, clips: np.ndarray, protocol: Protocol, sounds: np.ndarray | None = None) -> None:
-        """`sounds` has one number for a file and its copies. Without it, only equal bytes make a copy."""
+    def __init__(self, corpus: Corpus, clips: np.ndarray, protocol: Protocol) -> None:
+        """`clips` has a key for each recording, which a file's copies share."""
         self.corpus, self.protocol = corpus, protocol
-        sounds = unit_numbers(None, clips) if sounds is None else sounds
-        self.timeline = Timeline(corpus.recordings, sounds)
-        self.groups = sounds if corpus.subjects is None else unit_numbers(corpus.subjects, clips)
+        self.timeline = Timeline(corpus.recordings, unit_numbers(None, clips))
+        self.groups = unit_numbers(corpus.subjects, clips)
         self.unit = "recordings" if corpus.subjects is None else "subjects"
         self.notes: list[str] = []
 
