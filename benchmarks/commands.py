@@ -67,7 +67,7 @@ class Embedded:
         experiment = request.resolve()
         corpus = stages.load(request, experiment)
         experiment = stages.settle(experiment, corpus)
-        dataset = stages.extract(corpus, experiment, LocalExecutor(experiment.compute, request.workspace))
+        dataset = stages.dataset_for_fits(corpus, experiment, LocalExecutor(experiment.compute, request.workspace))
         folds, jobs = stages.split(dataset, experiment).folds, []
         for parameters, fold, seed in fits:
             tried, sides = experiment.tried(parameters), (folds[fold].train, folds[fold].validation, folds[fold].test)

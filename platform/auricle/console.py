@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -12,6 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 LOG_EVERY_SECONDS, PAINT_EVERY_SECONDS = 15, 0.1
 
 _stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, force_jupyter=False)
+_showing = ContextVar("showing", default=False)
 
 
 def say(message: str) -> None:
@@ -40,9 +42,19 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar. A notebook or a job's log gets a line now and then instead."""
-    with _bar(title, total) if sys.stderr.isatty() else _lines(title, total) as advance:
-        yield advance
+    """Yield a function that advances a bar. A notebook or a job's log gets a line now and then instead.
+
+    One inside another is silent.
+    """
+    if _showing.get():
+        yield lambda count: None
+        return
+    token = _showing.set(True)
+    try:
+        with _bar(title, total) if sys.stderr.isatty() else _lines(title, total) as advance:
+            yield advance
+    finally:
+        _showing.reset(token)
 
 
 @contextmanager

@@ -108,7 +108,7 @@ def test_mistakes_are_named(vectors, small):
     for options, message in [
         ({"lable": "label"}, "Did you mean 'label'"),
         ({"model": 3}, "no kind that Auricle can train"),
-        ({"model": LinearRegression()}, "is a regressor"),
+        ({"model": LinearRegression()}, "predicts a number. Name its column with --rating"),
         ({"model": torch.nn.Linear}, "needs 'in_features'"),
         ({"model": "linear", "loss": functional.mse_loss}, "takes no loss"),
         ({"loss": lambda outputs, targets: 0.5}, "returned float"),

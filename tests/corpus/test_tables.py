@@ -8,11 +8,12 @@ import pandas as pd
 import pytest
 
 from auricle import UserError
+from auricle.corpus import shuffling
 from auricle.corpus.corpus import DataSettings
 from auricle.corpus.demo import wav_bytes
 from auricle.corpus.loading import load_corpus
 from auricle.corpus.readers import cells
-from auricle.evaluation.predictions import named
+from auricle.evaluation.frames import named
 from support import shared, tone
 
 HEADER = ["file", "label", "subject", "start", "end", "split"]
@@ -47,7 +48,7 @@ def load(folder, content, name="labels.csv", **settings):
 
 
 def labels(corpus):
-    return named(corpus.task, corpus.labels)
+    return named(corpus.task, corpus.labels > 0)
 
 
 def assert_clean(corpus):
@@ -235,7 +236,7 @@ def test_audioset_segments(tmp_path):
 
 def test_shuffled_labels_stay_with_whole_subjects(voices):
     corpus = load_corpus(DataSettings(path=voices))
-    shuffled = corpus.shuffled(0)
+    shuffled = shuffling.shuffled(corpus, 0, None)
     assert shuffled.subjects_have_one_label()
     assert not np.array_equal(shuffled.labels, corpus.labels)
     assert np.array_equal(shuffled.labels.sum(0), corpus.labels.sum(0))

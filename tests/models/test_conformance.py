@@ -16,7 +16,7 @@ load_plugins([ROOT / "docs" / "plugin.py"])
 SMALL = {"width": 8, "embedding": 16, "node_width": 8, "hidden": 8, "trees": 10, "blocks": 1}
 ALL = {
     name: MODELS[name](**{key: value for key, value in SMALL.items() if key in MODELS[name].model_fields})
-    for name in [*sorted(MODELS.built_in), "gated"]
+    for name in [*sorted(set(MODELS.built_in) - {"columns"}), "gated"]  # which hears nothing
 }
 NETWORKS = {name: model for name, model in ALL.items() if model.learner == "network"} | {
     "hetero-ablated": ALL["hetero"].model_copy(update={"attention": False, "pooling": "max", "combine": "add"}),

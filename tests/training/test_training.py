@@ -94,11 +94,15 @@ def test_first_and_last_best_epochs_and_early_stopping():
 def test_the_test_subject_changes_nothing_that_its_fold_trained(change):
     states = []
     for dataset in (patients(), patients(**change)):
-        trainer = Trainer(*local_problem(dataset, MODEL, TRAINING), fits_of(dataset, places_of(dataset, "loso")))
-        trainer.run()
-        states.append(trainer.stack.state)
-    assert all(torch.equal(states[0][name][4], states[1][name][4]) for name in states[0])
-    assert not all(torch.equal(states[0][name][5], states[1][name][5]) for name in states[0])
+        # Folds whose classes are evened out differ in size, and so can't all share a stack.
+        own, other = fits_of(dataset, places_of(dataset, "loso"))[4:6]
+        trainers = [Trainer(*local_problem(dataset, MODEL, TRAINING), fits) for fits in ([own, other], [other])]
+        for trainer in trainers:
+            trainer.run()
+        states.append([trainer.stack.state for trainer in trainers])
+    (own, other), (own_after, other_after) = states
+    assert all(torch.equal(own[name][0], own_after[name][0]) for name in own)
+    assert not all(torch.equal(other[name][0], other_after[name][0]) for name in other)
 
 
 def test_a_resumed_fit_equals_an_undisturbed_one():

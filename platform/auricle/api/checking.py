@@ -1,11 +1,9 @@
 """Auditing a corpus, and stating what a run on it would cost."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from auricle import console
 from auricle.api import stages
@@ -19,9 +17,10 @@ from auricle.corpus.likeness import SILENT_PEAK
 from auricle.corpus.loading import unlisted_recordings
 from auricle.corpus.media import Unreadable, describe
 from auricle.errors import UserError
-from auricle.evaluation.confounds import predictive_power
+from auricle.evaluation.confounds import candidates, confounds
 from auricle.evaluation.coverage import class_gaps
-from auricle.evaluation.splits import Fold, Splitter, fold_seeds
+from auricle.evaluation.folds import Fold, fold_seeds
+from auricle.evaluation.splits import Splitter
 from auricle.execution.cost import estimate_cost, torch_import_seconds
 from auricle.execution.fitter import Fitter
 from auricle.execution.local import LocalExecutor
@@ -90,7 +89,7 @@ def check(
         classes=_class_counts(corpus, np.arange(len(corpus))),
         protocol=experiment.protocol.name,
         folds=[_fold(corpus, fold) for fold in folds],
-        confounds=_confounds(splitter, sounds),
+        confounds=_confounds(experiment, splitter, sounds),
         estimate=estimate,
         notes=[*problems, *listed.notes, *splitter.notes],
     )
@@ -127,7 +126,8 @@ def _plan(
     except UserError as error:
         return folds, None, [str(error)]
     try:
-        return folds, _estimate(experiment, splitter.corpus, folds, sounds, workspace), gaps
+        settled = stages.settle_model(experiment, splitter, folds)
+        return folds, _estimate(settled, splitter.corpus, folds, sounds, workspace), gaps
     except UserError as error:  # such as missing weights
         return folds, None, [*gaps, f"There is no estimate: {error}"]
 
@@ -161,26 +161,15 @@ def _duplicate(corpus: Corpus, rows: np.ndarray) -> Tree:
     return {"files": [str(corpus.recordings[row]) for row in rows], "across": across}
 
 
-def _confounds(splitter: Splitter, heard: list[audit.Heard]) -> list[Tree]:
+def _confounds(experiment: Experiment, splitter: Splitter, heard: list[audit.Heard]) -> list[Tree]:
     corpus = splitter.corpus
     count = min(CONFOUND_FOLDS, splitter.groups.max() + 1)
-    if not corpus.task.classes or count < 3:
+    if count < 3:
         return []
-    measured = {"duration": "seconds", "sample rate": "sample_rate", "channels": "channels", "level": "level"}
-    columns = {name: pd.Series([getattr(one, field) for one in heard]) for name, field in measured.items()}
-    columns["file type"] = pd.Series([Path(recording.name).suffix.lower() for recording in corpus.recordings])
-    sides = {
-        name: pd.Series(side) for name, side in (("split", corpus.splits), ("fold", corpus.folds)) if side is not None
-    }
-    given = sides | dict(corpus.unused_columns().items())
-    columns |= {name if name not in columns else f"{name} (column)": values for name, values in given.items()}
-    folds = splitter.kfold(np.arange(len(corpus)), count)
-    scored = [
-        {"column": name, **predictive_power(values, corpus, folds, splitter.groups)}
-        for name, values in columns.items()
-        if values.nunique() > 1
-    ]
-    return sorted(scored, key=lambda found: -(found["score"] or 0))
+    fields = {"duration": "seconds", "sample rate": "sample_rate", "channels": "channels", "level": "level"}
+    measured = {name: [getattr(one, field) for one in heard] for name, field in fields.items()}
+    folds, task = splitter.kfold(np.arange(len(corpus)), count), experiment.model.task(corpus.task)
+    return confounds(candidates(corpus, measured, sides=True), corpus, task, folds, splitter.groups)
 
 
 def _estimate(
@@ -194,7 +183,7 @@ def _estimate(
     inputs, plan = stages.plan_features(corpus, experiment.inputs, here)
     fits, stored = len(fold_seeds(folds, seeds)), 0
     if not plan.missing:
-        dataset = stages.extract(corpus, experiment, here)
+        dataset = stages.dataset_for_fits(corpus, experiment, here)
         places = fold_seeds(stages.split(dataset, experiment).folds, seeds)
         stored = len(Fitter(dataset, here).stored(experiment.fit_spec(dataset), places))
     task = experiment.model.task(corpus.task)

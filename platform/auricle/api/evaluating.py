@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from auricle import console
-from auricle.api import stages
+from auricle.api import controls, stages, storing
 from auricle.api.request import Input, Location, Metrics, Request, command
 from auricle.api.run_results import RunResult, VariantsResult
 from auricle.corpus.corpus import Corpus
@@ -23,6 +23,13 @@ from auricle.training.spec import Loss
 def evaluate(
     source: Input,
     *,
+    level: str | None = None,
+    positive: str | int | None = None,
+    operating_point: str | None = None,
+    by: str | Sequence[str] | None = None,
+    covariates: str | Sequence[str] | None = None,
+    permutations: int | None = None,
+    repeats: int | None = None,
     metric: Metrics | None = None,
     loss: str | Loss | None = None,
     workers: int | None = None,
@@ -58,7 +65,7 @@ def evaluate(
     """Train every fold and seed that has no record yet, and score the pooled held-out predictions.
 
     `source` is a DataFrame, or the path of a label table, a folder or an experiment file. `model` is a name, a
-    scikit-learn classifier, a PyTorch Geometric module or a `ModelConfig`. `set` takes any setting by its dotted key.
+    scikit-learn estimator, a PyTorch Geometric module or a `ModelConfig`. `set` takes any setting by its dotted key.
     """
     request = Request.read(locals())
     if request.source.variants:
@@ -72,10 +79,13 @@ def _evaluate(experiment: Experiment, corpus: Corpus, workspace: Workspace, log:
     if experiment.protocol.name == "nested":
         raise UserError("The nested protocol searches inside each fold. Use `auricle sweep`, or --protocol kfold.")
     executor = choose_executor(experiment.compute, workspace)
-    dataset = stages.extract(corpus, experiment, executor)
-    folds = stages.split(dataset, experiment)
-    fitted = stages.fit(Fitter(dataset, executor, log=log), experiment, folds)
-    run = stages.score("evaluate", experiment, fitted, folds, workspace)
+    dataset = stages.dataset_for_fits(corpus, experiment, executor)
+    folds, fitter = stages.split(dataset, experiment), Fitter(dataset, executor, log=log)
+    blocks = controls.plan_calibration(experiment, folds)
+    fitted = controls.calibrate(fitter, experiment, stages.fit(fitter, experiment, folds), blocks)
+    alone = controls.fit_covariates_alone(fitter, experiment, fitted, blocks)
+    permutation = controls.permute(fitter, experiment, folds, fitted)
+    run = storing.score("evaluate", experiment, fitted, folds, controls.Controls(alone, permutation), workspace)
     stages.publish(run, experiment)
     return RunResult(run, log)
 
@@ -119,7 +129,7 @@ def _settle_variants(
             experiment = request.resolve({"name": _slug(variant.name)}, variant.set, change)
             if (data := repr(experiment.data)) not in corpora:
                 corpora[data] = stages.in_canonical_order(load_corpus(experiment.data, request.frames))
-            corpus = stages.with_arrays(corpora[data], experiment)
+            corpus = stages.for_experiment(corpora[data], experiment)
             settled[variant.name, key] = stages.settle(experiment, corpus), corpus
     return settled
 

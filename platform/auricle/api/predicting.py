@@ -15,7 +15,7 @@ from auricle.corpus.media import Recording
 from auricle.corpus.readers.tables import frame_table
 from auricle.corpus.shaping import recordings_sheet
 from auricle.errors import UserError
-from auricle.evaluation.predictions import score_frame
+from auricle.evaluation.frames import score_frame
 from auricle.inference.saved import SavedModel
 from auricle.plugins import load_plugins
 from auricle.storage.files import is_remote

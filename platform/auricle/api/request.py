@@ -38,6 +38,7 @@ _DATA_FLAGS = ("skip_bad", "skip_unlabelled", "skip_duplicates", "shuffle_labels
 _SECTIONS = {
     **dict.fromkeys(("label", "subject", "rating", "pattern", "join", "test", "where", "columns", "rename"), "data."),
     **dict.fromkeys(_DATA_FLAGS, "data."),
+    "repeats": "protocol.",
     **dict.fromkeys(("trials", "time", "space"), "search."),
     **dict.fromkeys(("workers", "address", "local"), "compute."),
 }

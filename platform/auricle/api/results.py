@@ -31,6 +31,16 @@ class Estimate:
         return f"{self.mean:.3f} [{self.low:.3f}, {self.high:.3f}]"
 
 
+@dataclass(frozen=True)
+class Permutation:
+    """`score` among the `scores` of the same procedure on labels dealt at random."""
+
+    metric: str
+    score: float
+    p_value: float
+    scores: list[float]
+
+
 def typed_estimates(stored: Mapping[str, Mapping[str, float | None]]) -> dict[str, Estimate]:
     return {name: Estimate.from_json(estimate) for name, estimate in stored.items()}
 
@@ -165,7 +175,10 @@ class Comparison(Result):
 
     @property
     def title(self) -> str:
-        return f"{metric_title(self.metric)}: first less second, paired over {self['units']} {self['paired_by']}s"
+        return (
+            f"{metric_title(self.metric)} by {self['level']}: first less second, "
+            f"paired over {self['units']} {self['paired_by']}s"
+        )
 
     @property
     def table(self) -> pd.DataFrame:

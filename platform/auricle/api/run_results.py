@@ -1,6 +1,7 @@
 """The results that are runs, and finding a run from a result or a name."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -8,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pandas as pd
 
 from auricle.api.request import Location, command
-from auricle.api.results import Estimate, Result, estimates_table, typed_estimates
+from auricle.api.results import Estimate, Permutation, Result, estimates_table, typed_estimates
 from auricle.errors import UserError, choose_from, listing
-from auricle.evaluation.runs import TABLES, Run
+from auricle.evaluation.runs import Run
 from auricle.execution.fitter import FitLog
 from auricle.reporting.methods import methods
 from auricle.reporting.tables import HEADLINES, show
@@ -38,7 +39,7 @@ class RunResult(Result):
 
     def __init__(self, run: Run, log: FitLog) -> None:
         shown = {key: value for key, value in run.record.items() if key not in ("curves", "details", "content")}
-        paths = {table: run.workspace.path(run.table_file(table)) for table in TABLES}
+        paths = {table: run.workspace.path(run.table_file(table)) for table in ("predictions", *run.stored_tables)}
         super().__init__(run=run.name, **copy.deepcopy(shown), **paths, fits=_counts(log))
         self._run = run
 
@@ -55,8 +56,12 @@ class RunResult(Result):
         return list(self.stored.task.classes)
 
     @property
+    def level(self) -> str:
+        return self.stored.level
+
+    @property
     def metrics(self) -> dict[str, Estimate]:
-        """At the level of recordings, the headline first."""
+        """At the run's level, the headline first."""
         return typed_estimates(self.stored.metrics)
 
     @property
@@ -65,17 +70,48 @@ class RunResult(Result):
 
     @property
     def by_class(self) -> dict[str, dict[str, Estimate]]:
-        """At the level of recordings."""
-        return {name: typed_estimates(found) for name, found in self.stored.record["by_class"]["recording"].items()}
+        """At the run's level."""
+        return {name: typed_estimates(found) for name, found in self.stored.record["by_class"][self.level].items()}
 
     @property
     def by_subject(self) -> dict[str, float]:
         return dict(self.stored.record["by_subject"])
 
     @property
+    def subgroups(self) -> dict[str, dict[str, dict[str, Estimate]]]:
+        """By column, then by group, then by metric."""
+        columns = self.stored.record.get("subgroups", {})
+        return {
+            name: {group: typed_estimates(own) for group, own in groups.items()} for name, groups in columns.items()
+        }
+
+    @property
+    def permutation(self) -> Permutation:
+        if (found := self.stored.record.get("permutation")) is None:
+            raise UserError(f"The run {self.name} has no permutation test. Repeat it with permutations=N.")
+        score, *scores = (math.nan if one is None else one for one in (found["score"], *found["scores"]))
+        return Permutation(found["metric"], score, found["p_value"], scores)
+
+    @property
+    def confounds(self) -> pd.DataFrame:
+        """How well each column, alone, predicts the label on this run's folds."""
+        columns = ["column", "metric", "score", "low", "high", "chance", "suspect"]
+        return pd.DataFrame(self.stored.record["confounds"], columns=columns)
+
+    @property
     def predictions(self) -> pd.DataFrame:
-        """A row for each held-out recording and seed."""
+        """For each seed, a row for each held-out recording, or whatever the run's level is."""
         return self.stored.read_table("predictions")
+
+    @property
+    def recordings(self) -> pd.DataFrame:
+        return self.stored.read_table("recordings")
+
+    @property
+    def subjects(self) -> pd.DataFrame:
+        if "subjects" not in self.stored.stored_tables:
+            raise UserError(f"The run {self.name} has no predictions for subjects, which need one label each.")
+        return self.stored.read_table("subjects")
 
     @property
     def chunks(self) -> pd.DataFrame:
@@ -112,7 +148,8 @@ class RunResult(Result):
     def title(self) -> str:
         data = self.stored.record["data"]
         return (
-            f"{self.name}: {data['tested']} recordings, folds: {data['folds']}, seeds: {data['seeds']}, 95% intervals"
+            f"{self.name}: {data['tested']} recordings, folds: {data['folds']}, seeds: {data['seeds']}, "
+            f"95% intervals, by {self.level}"
         )
 
     @property
@@ -120,7 +157,7 @@ class RunResult(Result):
         return estimates_table(self.metrics)
 
     def plot(self, name: str = "roc") -> "Figure":
-        """One of the report's figures, such as roc, precision_recall, confusion, subjects or training."""
+        """One of the report's figures, such as roc, precision_recall, confusion, calibration or training."""
         from auricle.reporting.figures import draw
 
         figures = {figure.name: figure.canvas for figure in draw(self.stored, curves_apart=True)}

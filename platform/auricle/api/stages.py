@@ -1,51 +1,49 @@
 """The stages after `Request.resolve`. Each is a call from one typed value to the next:
 
-load -> settle -> extract -> split -> fit (or search) -> score -> publish
+load -> settle -> extract -> split -> fit (or search) -> `controls` -> `storing.score` -> publish
 """
 
 import math
-import time
 from contextlib import suppress
-from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
 from auricle import console, processor
+from auricle.api.controls import require_within_limit
 from auricle.api.request import DEMO, Request
+from auricle.corpus.columns import covariates
 from auricle.corpus.copies import sound_keys
 from auricle.corpus.corpus import Corpus
 from auricle.corpus.decoder import Decoder
+from auricle.corpus.labels import known_class
 from auricle.corpus.loading import load_corpus
 from auricle.corpus.locate import as_shown, bare, base_name, kind_of, suffix
 from auricle.corpus.media import AUDIO_SUFFIXES, Recording, Unreadable, describe
 from auricle.corpus.overlaps import refuse_overlap
+from auricle.corpus.shuffling import shuffled
 from auricle.corpus.subjects import ask_for_subject, subject_candidates
 from auricle.corpus.values import natural
-from auricle.errors import Damaged, UserError, bullets
-from auricle.evaluation import scoring
+from auricle.errors import UserError, bullets
 from auricle.evaluation.coverage import class_gaps
 from auricle.evaluation.dataset import Dataset, assemble, identifying_input
-from auricle.evaluation.record import NO_SUBJECTS, Kind, RunRecord
-from auricle.evaluation.runs import TABLES, Run
-from auricle.evaluation.scoring import Fitted
-from auricle.evaluation.splits import Split, Splitter, fold_seeds
+from auricle.evaluation.fitted import Fitted
+from auricle.evaluation.folds import Fold, fold_seeds
+from auricle.evaluation.record import NO_SUBJECTS, Kind
+from auricle.evaluation.runs import Run
+from auricle.evaluation.splits import Split, Splitter
+from auricle.evaluation.subgroups import subgroups
 from auricle.execution.executor import Executor
 from auricle.execution.fitter import Fitter
 from auricle.experiment.config import Experiment
 from auricle.features.extraction import ExtractionPlan, plan_extraction
 from auricle.features.spec import FeatureSpec
 from auricle.features.store import FeatureStore, clip_keys
+from auricle.models.baselines.classical import Columns
 from auricle.reporting.tracking import Tracker
-from auricle.search.correction import honest_metrics
-from auricle.storage import keys
-from auricle.storage.code import Code
 from auricle.storage.digests import digests
 from auricle.storage.files import in_threads
 from auricle.storage.workspace import Workspace
-
-if TYPE_CHECKING:  # only a sweep needs Optuna
-    from auricle.search.selection import Selection
 
 DEFAULT_SEEDS = 3
 
@@ -55,10 +53,24 @@ def load(request: Request, experiment: Experiment) -> Corpus:
 
 
 def load_as_listed(request: Request, experiment: Experiment) -> Corpus:
-    return with_arrays(load_corpus(experiment.data, request.frames), experiment)
+    return for_experiment(load_corpus(experiment.data, request.frames), experiment)
 
 
-def with_arrays(corpus: Corpus, experiment: Experiment) -> Corpus:
+def for_experiment(corpus: Corpus, experiment: Experiment) -> Corpus:
+    return _with_arrays(_with_positive(corpus, experiment), experiment)
+
+
+def _with_positive(corpus: Corpus, experiment: Experiment) -> Corpus:
+    if (given := experiment.scoring.positive) is None:
+        return corpus
+    if not experiment.model.task(corpus.task).classes:
+        raise UserError(f"--positive names the class {given!r}, but this run predicts no classes. Leave it out.")
+    return replace(
+        corpus, task=replace(corpus.task, positive=known_class(given, list(corpus.task.classes), "--positive"))
+    )
+
+
+def _with_arrays(corpus: Corpus, experiment: Experiment) -> Corpus:
     """The recordings that have every array which an input reads from beside them."""
     causes = {}
     for spec in experiment.inputs.values():
@@ -94,9 +106,40 @@ def settle(experiment: Experiment, corpus: Corpus) -> Experiment:
     if question := subject_question(experiment, corpus):
         raise UserError(question)
     splitter = Splitter(corpus, np.array(clip_keys(sources(experiment, corpus)), object), experiment.protocol)
-    for gap in class_gaps(corpus, splitter.folds(), splitter.groups):
+    folds = splitter.folds()
+    for gap in class_gaps(corpus, folds, splitter.groups):
         console.say(f"Note: {gap}")
-    return settle_inputs(experiment, corpus)
+    _check_scoring(experiment, splitter, folds)
+    return settle_inputs(settle_model(experiment, splitter, folds), corpus)
+
+
+def _check_scoring(experiment: Experiment, splitter: Splitter, folds: list[Fold]) -> None:
+    corpus, scoring = splitter.corpus, experiment.scoring
+    if scoring.point and scoring.positive is None:
+        raise UserError(f"An operating point of {scoring.point} is for one class. Name it with --positive CLASS.")
+    if scoring.level == "subject" and corpus.subjects is None:
+        raise UserError("--level subject needs subjects. Name their column with --subject.")
+    if scoring.level == "subject" and not corpus.subjects_have_one_label():
+        raise UserError(
+            "--level subject needs one label a subject, but some have recordings of different classes. "
+            "Use --level recording; its intervals and tests still go by subject."
+        )
+    tested = np.concatenate([fold.test for fold in folds])
+    for given in scoring.by:
+        subgroups(corpus, given, splitter.groups, scoring.level, tested)
+    require_within_limit(experiment, len(folds), experiment.seeds or DEFAULT_SEEDS)
+
+
+def settle_model(experiment: Experiment, splitter: Splitter, folds: list[Fold]) -> Experiment:
+    corpus, is_known = splitter.corpus, np.zeros(len(splitter.corpus), bool)
+    for fold in folds:
+        is_known[fold.train] = is_known[fold.validation] = True
+    rows = np.flatnonzero(is_known)
+    if experiment.scoring.level == "subject":
+        rows = rows[np.unique(splitter.groups[rows], return_index=True)[1]]
+    if not (task := experiment.model.task(corpus.task)).classes:
+        return experiment
+    return replace(experiment, model=experiment.model.settled(task, corpus.labels[rows]))
 
 
 def sources(experiment: Experiment, corpus: Corpus) -> list[Recording]:
@@ -115,7 +158,7 @@ def subject_question(experiment: Experiment, corpus: Corpus) -> str | None:
 def protocol_of(experiment: Experiment, corpus: Corpus) -> str:
     """Its name, once the corpus's own split or folds are known to be fit for it."""
     name = experiment.protocol.resolved(corpus)
-    if (sides := {"split": corpus.splits, "folds": corpus.folds}.get(name)) is not None:
+    if (sides := experiment.protocol.given_sides(corpus)) is not None:
         refuse_overlap(corpus, sides, name.removesuffix("s"))
     return name
 
@@ -123,7 +166,15 @@ def protocol_of(experiment: Experiment, corpus: Corpus) -> str:
 def settle_protocol(experiment: Experiment, corpus: Corpus) -> Experiment:
     task = experiment.model.task(corpus.task)
     if not task.outputs:
-        raise UserError(f"The model {experiment.model.name} needs labels. Name their column with --label.")
+        raise UserError(
+            f"The model {experiment.model.name} predicts classes. Name their column with --label, or take another."
+            if corpus.task.rating
+            else f"The model {experiment.model.name} predicts a number. Name its column with --rating."
+        )
+    if experiment.covariates:
+        covariates(corpus, experiment.covariates)  # for its errors
+    elif isinstance(experiment.model, Columns):
+        raise UserError("The model columns learns from the table alone. Name its inputs, as in --covariates age,sex.")
     for metric in experiment.metrics:
         if not metric.applies_to(task):
             raise UserError(f"The metric {metric.name} takes {metric.takes}, which this model doesn't predict here.")
@@ -154,7 +205,7 @@ def _has_pictures(corpus: Corpus) -> bool:
 def extract(corpus: Corpus, experiment: Experiment, executor: Executor) -> Dataset:
     """Compute the features that the workspace lacks."""
     inputs, plan = plan_features(corpus, experiment.inputs, executor)
-    workspace, data, unreadable = executor.workspace, experiment.data, dict[str, str]()
+    workspace, unreadable = executor.workspace, dict[str, str]()
     if plan.missing:
         workspace.require_writable()
         batches = executor.extract(plan)  # first, so that a cluster that is refused leaves nothing behind
@@ -164,8 +215,19 @@ def extract(corpus: Corpus, experiment: Experiment, executor: Executor) -> Datas
             for batch in batches:
                 unreadable |= batch.unreadable
                 advance(batch.recordings)
-    dataset = assemble(corpus, inputs, plan.keys, unreadable, workspace, data.skip_bad, data.shuffle_labels)
+    dataset = assemble(corpus, inputs, plan.keys, unreadable, workspace, experiment.data.skip_bad)
     return replace(dataset, computed=len(plan.missing))
+
+
+def dataset_for_fits(corpus: Corpus, experiment: Experiment, executor: Executor) -> Dataset:
+    """The features, with the covariates, the copies and any shuffle of the labels."""
+    dataset = extract(corpus, experiment, executor)
+    corpus, table = dataset.corpus, dataset.table
+    if experiment.covariates:
+        table = replace(table, covariates=covariates(corpus, experiment.covariates))
+    if experiment.data.shuffle_labels is not None:
+        corpus = shuffled(corpus, experiment.data.shuffle_labels, experiment.protocol.given_sides(corpus))
+    return replace(dataset, corpus=corpus, table=table, sounds=sound_keys(sources(experiment, corpus)))
 
 
 def plan_features(
@@ -189,7 +251,7 @@ def plan_features(
 
 
 def split(dataset: Dataset, experiment: Experiment) -> Split:
-    splitter = Splitter(dataset.corpus, sound_keys(sources(experiment, dataset.corpus)), experiment.protocol)
+    splitter = Splitter(dataset.corpus, dataset.sounds, experiment.protocol)
     folds = splitter.folds()
     return Split(splitter, folds, tuple(class_gaps(dataset.corpus, folds, splitter.groups)))
 
@@ -215,6 +277,8 @@ def notes(experiment: Experiment, dataset: Dataset, workspace: Workspace, folds:
 
 def _unused_rating(experiment: Experiment, corpus: Corpus) -> list[str]:
     could_learn_one = experiment.model.task(replace(corpus.task, rating=True)).rating
+    if experiment.data.rating and corpus.task.rating and not could_learn_one:
+        return [f"{experiment.model.name} learns the labels alone. For the rating, give --rating without --label."]
     names = [name for name in corpus.unused_columns() if name.lower() == "rating"]
     if not could_learn_one or experiment.data.rating or corpus.task.rating:
         return []
@@ -223,72 +287,6 @@ def _unused_rating(experiment: Experiment, corpus: Corpus) -> list[str]:
 
 def run_start(experiment: Experiment, kind: Kind) -> str:
     return experiment.name or f"{experiment.model.name}-{kind}"
-
-
-def score(
-    kind: Kind,
-    experiment: Experiment,
-    fitted: Fitted,
-    folds: Split,
-    workspace: Workspace,
-    selection: "Selection | None" = None,
-) -> Run:
-    """The stored run of these results. Whatever of it is missing or damaged is written; nothing else is touched."""
-    said = notes(experiment, fitted.dataset, workspace, folds)
-    key = _run_key(kind, experiment, fitted, said, selection)
-    name = keys.named(run_start(experiment, kind), key)
-    try:
-        run, is_new = Run.load(workspace, name), False
-    except Damaged:
-        run, is_new = Run(workspace, name, _record(kind, key, experiment, fitted, said, selection)), True
-    if lost := TABLES if is_new else run.lost_tables():
-        tables = scoring.tables(fitted)
-        for table in lost:
-            run.write_table(table, tables[table])
-    if is_new:
-        run.write_record()
-    return run
-
-
-def _run_key(kind: Kind, experiment: Experiment, fitted: Fitted, said: list[str], selection: "Selection | None") -> str:
-    dataset, corpus = fitted.dataset, fitted.dataset.corpus
-    shown = {
-        "kind": kind,
-        "protocol": experiment.protocol.name,
-        "checkpoint": fitted.checkpoint,
-        "recordings": [list(map(str, corpus.recordings)), corpus.positions, corpus.left_out],
-        "subjects": None if corpus.subjects is None else corpus.subjects.tolist(),
-        "task": asdict(corpus.task),
-        "features": dataset.table.provenance(),
-        "notes": said,
-        "search": selection and [selection.record, [one.scores for one in selection.contenders]],
-    }
-    scorers = [scoring.__name__, *([honest_metrics.__module__] if selection else [])]
-    code = Code.of(experiment.metrics, modules=scorers)
-    return keys.run_key(code=code.digest, fits=[result.values() for result in fitted.results], shown=shown)
-
-
-def _record(
-    kind: Kind, key: str, experiment: Experiment, fitted: Fitted, said: list[str], selection: "Selection | None"
-) -> RunRecord:
-    settings = replace(experiment, inputs=fitted.dataset.table.inputs).dump()
-    scores = scoring.score(fitted, experiment.metrics)
-    record: RunRecord = {
-        "kind": kind,
-        "content": key,
-        "experiment": settings,
-        "notes": said,
-        **scores,
-        "created": time.time(),
-    }
-    if selection:
-        record["search"] = selection.record
-    if selection and selection.contenders:
-        record["uncorrected"] = record["metrics"]
-        record["metrics"] = honest_metrics(
-            record["metrics"], selection.contenders, selection.metric, experiment.metrics
-        )
-    return record
 
 
 def publish(run: Run, experiment: Experiment) -> None:

@@ -1,21 +1,26 @@
 """Searching a space, then scoring the winner without the luck that made it win."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from auricle.api import stages
+from auricle import console
+from auricle.api import controls, stages, storing
 from auricle.api.request import Input, Location, Metrics, Request, command
 from auricle.api.run_results import SweepResult
+from auricle.errors import UserError
+from auricle.evaluation.built_in_metrics import SCREENING
 from auricle.evaluation.dataset import Dataset
 from auricle.evaluation.metrics import choose_metric
+from auricle.evaluation.permutations import Outcome, permutation_test, permuted
 from auricle.execution.choice import choose_executor
 from auricle.execution.fitter import Fitter
 from auricle.experiment.config import Experiment
 from auricle.reporting.tracking import Tracker, UnfinishedSweep
-from auricle.search.selection import Search
+from auricle.search.selection import Search, Selection
 from auricle.search.space import Space, load_space
-from auricle.settings import flatten
+from auricle.settings import Tree, flatten
 from auricle.storage.keys import fingerprint
 from auricle.training.spec import Loss
 
@@ -27,6 +32,13 @@ def sweep(
     trials: int | None = None,
     time: str | float | None = None,
     space: Location | Mapping[str, Any] | None = None,
+    level: str | None = None,
+    positive: str | int | None = None,
+    operating_point: str | None = None,
+    by: str | Sequence[str] | None = None,
+    covariates: str | Sequence[str] | None = None,
+    permutations: int | None = None,
+    repeats: int | None = None,
     metric: Metrics | None = None,
     loss: str | Loss | None = None,
     workers: int | None = None,
@@ -68,17 +80,44 @@ def sweep(
     free_space = _without_fixed(load_space(experiment), request)
     corpus = stages.load(request, experiment)
     goal = choose_metric(experiment.model.task(corpus.task), experiment.search.metric, experiment.metrics)
+    if (point := experiment.scoring.point) and goal.name in SCREENING[:4]:
+        raise UserError(
+            f"The threshold for {point} is set after the search, so a search for {goal.name} wouldn't see it. "
+            "Search for roc_auc, which holds for every threshold."
+        )
     experiment = stages.settle(experiment, corpus)
     executor = choose_executor(experiment.compute, request.workspace)
-    dataset = stages.extract(corpus, experiment, executor)
-    folds = stages.split(dataset, experiment)
-    search = Search(experiment, _without_idle(free_space, experiment, dataset), goal, Fitter(dataset, executor), folds)
+    dataset = stages.dataset_for_fits(corpus, experiment, executor)
+    folds, fitter = stages.split(dataset, experiment), Fitter(dataset, executor)
+    blocks = controls.plan_calibration(experiment, folds)
+    search = Search(experiment, _without_idle(free_space, experiment, dataset), goal, fitter, folds)
     tracker, unfinished = Tracker(request.workspace, experiment.tracking), _unfinished(search)
     with tracker.following():
         selection = search.select(on_trial=partial(tracker.add_trial, unfinished))
-        run = stages.score("sweep", selection.experiment, selection.fitted, folds, request.workspace, selection)
+        winner, by_fold = selection.experiment, selection.record.get("winners")
+        fitted = controls.calibrate(fitter, winner, selection.fitted, blocks, by_fold)
+        alone = controls.fit_covariates_alone(fitter, winner, fitted, blocks)
+        further = controls.Controls(alone, _permute(search, selection))
+        run = storing.score("sweep", winner, fitted, folds, further, request.workspace, selection)
     tracker.publish(run, sweep=unfinished)
-    return SweepResult(run, search.fitter.log)
+    return SweepResult(run, fitter.log)
+
+
+def _permute(search: Search, selection: Selection) -> Tree | None:
+    """The winner was chosen for the real labels, so each permutation gets a whole search of as many trials."""
+    if not (count := search.experiment.scoring.permutations):
+        return None
+    trials = 1 + max(trial["number"] for trial in selection.record["trials"])
+    budget = search.experiment.search.model_copy(update={"trials": trials, "time": None})
+    again, outcomes = replace(search, experiment=replace(search.experiment, search=budget), on_tune=False), []
+    with console.progress("Searches of permutations", count) as advance:
+        for number in range(count):
+            fitter, split = replace(search.fitter, batch=number), permuted(search.split.splitter, number)
+            winner = replace(again, fitter=fitter, split=split).select(on_trial=lambda trial: None).fitted
+            outcomes.append(Outcome.of(winner.predictions(search.level), search.metric))
+            advance(1)
+    real = Outcome.of(selection.fitted.predictions(search.level), search.metric)
+    return permutation_test(real, outcomes, search.metric, search.level)
 
 
 def _without_fixed(space: Space, request: Request) -> Space:

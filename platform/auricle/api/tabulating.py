@@ -1,6 +1,7 @@
 """Showing a corpus as Auricle understands it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from auricle.api import stages
@@ -36,6 +37,8 @@ def table(
     """A row for each recording, in the order given. The result is itself a valid `source`. It starts no Ray."""
     request = Request.read(locals(), needs_workspace=False)
     experiment = request.resolve(*(variant.set for variant in request.source.variants[:1]))
+    if not request.states("data", "label"):  # a rating stands in for the labels only when a model is trained
+        experiment = replace(experiment, data=experiment.data.model_copy(update={"label": None}))
     corpus = stages.load_as_listed(request, experiment)
     protocol = stages.protocol_of(experiment, corpus)
     question = stages.subject_question(experiment.with_protocol(protocol), corpus)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from auricle import console
-from auricle.api import stages
+from auricle.api import controls, stages, storing
 from auricle.api.request import Input, Location, Metrics, Request, command
 from auricle.api.run_results import TrainResult
 from auricle.errors import StorageError, UserError
-from auricle.evaluation.scoring import Fitted
-from auricle.evaluation.splits import FoldSeed
+from auricle.evaluation.fitted import Fitted
+from auricle.evaluation.folds import FoldSeed
 from auricle.execution.choice import choose_executor
 from auricle.execution.fitter import Fitter
 from auricle.experiment.config import Experiment
@@ -26,6 +26,9 @@ from auricle.training.spec import Loss
 def train(
     source: Input,
     *,
+    level: str | None = None,
+    positive: str | int | None = None,
+    by: str | Sequence[str] | None = None,
     metric: Metrics | None = None,
     loss: str | Loss | None = None,
     workers: int | None = None,
@@ -64,14 +67,19 @@ def train(
     # One subject is too few to judge a model by, so unless LOSO was asked for, a fifth are held out.
     if experiment.protocol.name is None and experiment.protocol.resolved(corpus) == "loso":
         experiment = experiment.with_protocol("kfold")
+    if not request.states("protocol", "even_classes"):  # a model that is kept should learn from every subject
+        experiment = replace(experiment, protocol=experiment.protocol.model_copy(update={"even_classes": False}))
     experiment = stages.settle(experiment, corpus)
     executor = choose_executor(experiment.compute, request.workspace)
-    dataset = stages.extract(corpus, experiment, executor)
+    dataset = stages.dataset_for_fits(corpus, experiment, executor)
     folds = stages.split(dataset, experiment)
+    blocks = controls.plan_calibration(experiment, folds, folds.folds[:1])
     keeper = ModelKeeper(request.workspace, experiment.name or experiment.model.name, fit_code(experiment.model))
     fitter = Fitter(dataset, executor, keeper)
     fitted = _fit_showing_epochs(fitter, experiment, FoldSeed(folds.folds[0], 0))
-    run = stages.score("train", experiment, fitted, folds, request.workspace)
+    as_tasks = choose_executor(experiment.compute.model_copy(update={"workers": None}), request.workspace)
+    fitted = controls.calibrate(Fitter(dataset, as_tasks, log=fitter.log), experiment, fitted, blocks)
+    run = storing.score("train", experiment, fitted, folds, controls.Controls(), request.workspace)
     stages.publish(run, experiment)
     return TrainResult(run, fitter.log, request.workspace.path(str(fitted.results[0].model)))
 
@@ -81,6 +89,10 @@ def _for_one_model(experiment: Experiment) -> Experiment:
         raise UserError(
             f"{experiment.model.name} can only be stored as a pickle, which runs code. Evaluate it, or train a network."
         )
+    unsaved = {"covariates": experiment.covariates, **experiment.scoring.dump()}
+    for name in ("covariates", "operating_point", "permutations"):
+        if unsaved[name]:
+            raise UserError(f"The setting {name} is for `evaluate` and `sweep`; a saved model has none. Remove it.")
     return replace(
         experiment, compute=experiment.compute.model_copy(update={"workers": experiment.compute.workers or 1})
     )

@@ -19,13 +19,14 @@ _FOR_RUNS = ("seeds", "encoder", "weights", "preset", "name", "local", "address"
 app.command("table", help="Print the corpus as it is understood, as CSV.")(
     experiment_command("table", without=_FOR_RUNS)
 )
-_FITTING = ("metric", "loss", "workers")
+_FITTING = ("level", "positive", "by", "metric", "loss", "workers")
+_STUDYING = (*_FITTING, "operating_point", "covariates", "permutations", "repeats", "shuffle_labels")
 for _name, _help, _own in [
     ("check", "Audit the data and state what a run would cost.", ()),
     ("extract", "Write features to Parquet.", ()),
     ("train", "Train one model with Ray Train and save it.", _FITTING),
-    ("evaluate", "Score one configuration over folds and seeds.", (*_FITTING, "shuffle_labels")),
-    ("sweep", "Search a space, then score the winner.", ("trials", "time", "space", *_FITTING, "shuffle_labels")),
+    ("evaluate", "Score one configuration over folds and seeds.", _STUDYING),
+    ("sweep", "Search a space, then score the winner.", ("trials", "time", "space", *_STUDYING)),
 ]:
     app.command(_name, help=_help)(experiment_command(_name, *_own))
 
@@ -36,12 +37,15 @@ Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run names, or
 def compare(
     runs: Runs,
     metric: Annotated[str | None, typer.Option(help="Default: the headline metric.")] = None,
+    level: Annotated[str | None, typer.Option(help="chunk, recording or subject. Default: that of the runs.")] = None,
     plugin: Plugin = None,
     workspace: WorkspaceOption = None,
     as_json: Json = False,
 ) -> None:
     """Compare runs, paired by subject."""
-    deliver(lambda: auricle.compare(runs, metric=metric, workspace=workspace, plugin=plugin or ()), as_json)
+    deliver(
+        lambda: auricle.compare(runs, metric=metric, level=level, workspace=workspace, plugin=plugin or ()), as_json
+    )
 
 
 @app.command()

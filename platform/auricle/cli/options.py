@@ -32,7 +32,7 @@ SHARED = {
     "subject": _option(
         str | None, "The column of people, who are never split across sides, or `none`.", metavar="COLUMN"
     ),
-    "rating": _option(str | None, "A column of numbers for HGRL to predict too.", metavar="COLUMN"),
+    "rating": _option(str | None, "A column of numbers to predict. HGRL learns the labels too.", metavar="COLUMN"),
     "data": _option(str | None, "The table or folder, when INPUT is an experiment file.", metavar="PATH"),
     "pattern": _option(str | None, "Columns from the end of each path, as in '{subject}_{label}_{}'.", metavar="TEXT"),
     "join": _option(list[str] | None, "Add a table's columns, matched on one that both have.", metavar="TABLE"),
@@ -60,6 +60,15 @@ SHARED = {
     "tracking": Tracking,
 }
 OWN = {
+    "level": _option(str | None, "What is scored: chunk, recording (default) or subject.", metavar="LEVEL"),
+    "positive": _option(
+        str | None, "The class to screen for: adds sensitivity, calibration and more.", metavar="CLASS"
+    ),
+    "operating_point": _option(str | None, "Set the threshold for, say, sensitivity=0.9.", metavar="TARGET"),
+    "by": _option(str | None, "Score subgroups too. Numbers are binned, or cut as age:40:65.", metavar="A,B"),
+    "covariates": _option(str | None, "Columns that the model gets beside the sound.", metavar="A,B"),
+    "permutations": _option(int | None, "Test the score against this many shuffles of the labels.", metavar="N"),
+    "repeats": _option(int | None, "Repeat kfold with this many different partitions.", metavar="N"),
     "metric": _option(list[str] | None, "A plug-in's metric to add. A sweep searches for the first.", metavar="NAME"),
     "loss": _option(str | None, "A plug-in's loss to train with.", metavar="NAME"),
     "workers": _option(int | None, "Train each model on this many Ray Train workers.", metavar="N"),

@@ -28,6 +28,8 @@ from auricle.console import duration, say
 from auricle.corpus.tabulate import write_csv
 from auricle.errors import listing
 from auricle.evaluation.record import NO_SUBJECTS
+from auricle.evaluation.runs import Run
+from auricle.reporting.sections import sections
 from auricle.reporting.tables import HEADLINES, best_trials, metric_title, show, spread
 from auricle.settings import Tree
 
@@ -82,31 +84,44 @@ def _scores(result: RunResult) -> None:
         title = HEADLINES[search["headline"]]
     if NO_SUBJECTS in result["notes"]:
         title = f"{title}. {NO_SUBJECTS}" if title else NO_SUBJECTS
-    plain = result.get("uncorrected")
-    others = (
-        {"uncorrected": plain}
-        if plain
-        else {f"by {name}": level for name, level in result["levels"].items() if level != result["metrics"]}
-    )
-    _table(
-        title,
-        ["", "mean [95% interval]", "seed spread", *others],
-        (
-            [metric_title(name), show(found), spread(found), *(show(one[name], False) for one in others.values())]
-            for name, found in result["metrics"].items()
-        ),
-    )
-    lead, classes = next(iter(result["metrics"])), result["by_class"]["recording"]
-    if not plain and 0 < len(classes) <= MOST_ROWS:
-        _table(None, ["class", "recall"], ([name, show(found["recall"])] for name, found in classes.items()))
+    record, plain = result.stored.record, result.get("uncorrected")
+    _headline(title, result.stored)
+    for section in sections(record):
+        if section.name != "classes" or (not plain and len(section.rows) <= MOST_ROWS):
+            _table(section.title, section.header, section.rows)
+            if section.remark:
+                _line(section.remark)
+                _line("")
     if not plain and result["experiment"]["protocol"]["name"] == "loso" and result["parameters"]:
-        first, last = (show(result["checkpoints"][name]["recording"][lead]) for name in ("first", "last"))
+        lead = next(iter(result["metrics"]))
+        first, last = (show(result["checkpoints"][name][result.level][lead]) for name in ("first", "last"))
         _line(f"{metric_title(lead)} at the first best epoch (LOSO-1) {first}, at the last (LOSO-2) {last}")
     _notes(result, shown=NO_SUBJECTS)
     _line(f"Run {result['run']}: {_fits(result)}")
     _line(f"Predictions: {result['predictions']}")
     if "model" in result:
         _line(f"Model: {result['model']}")
+
+
+def _headline(title: str | None, run: Run) -> None:
+    """The other levels stand beside the run's own, unless they are the same rows."""
+    same = [level for level, found in run.honest_levels.items() if found == run.metrics and level != "chunk"]
+    others = {f"by {level}": found for level, found in reversed(run.honest_levels.items()) if found != run.metrics}
+    if "uncorrected" in run.record:
+        others["uncorrected"] = run.record["uncorrected"]
+    _table(
+        title,
+        ["", f"by {' and '.join(dict.fromkeys([run.level, *same]))} [95% interval]", "seed spread", *others],
+        (
+            [
+                metric_title(name),
+                show(found),
+                spread(found),
+                *(show(own.get(name), interval=column == "by subject") for column, own in others.items()),
+            ]
+            for name, found in run.metrics.items()
+        ),
+    )
 
 
 @print_result.register
@@ -160,7 +175,9 @@ def _predictions(result: Predicted) -> None:
 @print_result.register
 def _comparison(result: Comparison) -> None:
     _table(
-        None, ["run", metric_title(result["metric"])], ([name, show(found)] for name, found in result["runs"].items())
+        None,
+        ["run", f"{metric_title(result['metric'])} by {result['level']}"],
+        ([name, show(found)] for name, found in result["runs"].items()),
     )
     _table(
         f"First less second, paired over {result['units']} {result['paired_by']}s",

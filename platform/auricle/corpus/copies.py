@@ -1,7 +1,7 @@
 """Finding the files of a corpus that hold the same recording: byte for byte, or re-encoded."""
 
 import os
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from auricle import console
 from auricle.corpus import likeness
 from auricle.corpus.decoder import in_decoders
+from auricle.corpus.likeness import Glance
 from auricle.corpus.locate import suffix
 from auricle.corpus.media import Recording, Unreadable
 from auricle.storage.code import Code
@@ -27,24 +28,43 @@ def sound_keys(recordings: list[Recording]) -> np.ndarray:
     from scipy.cluster.hierarchy import DisjointSet
 
     content = digests(recording.path for recording in recordings)
-    files = {digest: Recording(path, path) for path, digest in sorted(content.items()) if suffix(path) != ".npy"}
     groups = DisjointSet(content.values())
-    for pair in _re_encoded(dict(sorted(files.items()))):
+    for pair in _re_encoded(_sound_files(content)):
         groups.merge(*pair)
     return np.array([groups[content[one.path]] for one in recordings], object)
+
+
+def glances(recordings: list[Recording]) -> list[Glance | None]:
+    """What the search for copies saw of each recording's file. An array or an unreadable file has None."""
+    content = digests(recording.path for recording in recordings)
+    if not (files := _sound_files(content)):
+        return [None] * len(recordings)
+    with _memory(files) as known:
+        _add_glances(files, known)
+        return [Glance(*known[digest]) if (digest := content[one.path]) in known else None for one in recordings]
+
+
+def _sound_files(content: dict[str, str]) -> dict[str, Recording]:
+    files = {digest: Recording(path, path) for path, digest in sorted(content.items()) if suffix(path) != ".npy"}
+    return dict(sorted(files.items()))
+
+
+def _memory(files: dict[str, Recording]) -> AbstractContextManager[dict[str, Any]]:
+    folder = os.path.dirname(min(one.path for one in files.values()))  # any that a later command will name too
+    return remembered("sounds", Code.of(modules=[__name__]).digest, folder)
 
 
 def _re_encoded(files: dict[str, Recording]) -> list[tuple[str, str]]:
     """Pairs of digests. Sketches propose them, and their samples decide."""
     if len(files) < 2:
         return []
-    folder = os.path.dirname(min(one.path for one in files.values()))  # any that a later command will name too
-    with remembered("sounds", Code.of(modules=[__name__]).digest, folder) as known:
+    with _memory(files) as known:
         if (answer := fingerprint(list(files))) in known:
             return known[answer]
-        _add_sketches(files, known)
-        heard = [digest for digest in files if known.get(digest)]
-        pairs = [(heard[one], heard[other]) for one, other in similar_pairs([known[digest] for digest in heard])]
+        _add_glances(files, known)
+        sketches = {digest: Glance(*known[digest]).sketch for digest in files if digest in known}
+        heard = [digest for digest, sketch in sketches.items() if sketch]
+        pairs = [(heard[one], heard[other]) for one, other in similar_pairs([sketches[digest] for digest in heard])]
         verdicts = list(in_decoders(likeness.are_copies, [(files[one], files[other]) for one, other in pairs]))
         copies = [pair for pair, verdict in zip(pairs, verdicts) if verdict is True]
         # A file that can't be read now, which extraction names, may be readable next time.
@@ -53,12 +73,12 @@ def _re_encoded(files: dict[str, Recording]) -> list[tuple[str, str]]:
         return copies
 
 
-def _add_sketches(files: dict[str, Recording], known: dict[str, Any]) -> None:
+def _add_glances(files: dict[str, Recording], known: dict[str, Any]) -> None:
     new = [digest for digest in files if digest not in known]
     with console.progress("Looking for copies", len(new)) if len(new) > QUIETLY else nullcontext(int) as advance:
-        for sketch, digest in zip(in_decoders(likeness.sketch, [(files[digest],) for digest in new]), new):
-            if not isinstance(sketch, Unreadable):
-                known[digest] = sketch
+        for seen, digest in zip(in_decoders(likeness.glance, [(files[digest],) for digest in new]), new):
+            if not isinstance(seen, Unreadable):
+                known[digest] = list(seen)
             advance(1)
 
 

@@ -71,6 +71,8 @@ class Corpus:
     positions: np.ndarray | None = None  # each recording's place in the table, once they are sorted
     other: pd.DataFrame = field(default_factory=pd.DataFrame)  # the table's remaining columns
     target_columns: tuple[str, ...] = ()  # those of `other` that the rating and the coarse classes come from
+    missing_marks: frozenset[str] = frozenset()  # the cells of `other` that stand for no value
+    decimal_commas: frozenset[str] = frozenset()  # the columns whose commas mark decimals
     roots: tuple[str, ...] = ()  # the folders that recordings were looked for in
     named_paths: frozenset[str] = frozenset()  # of every row, whether or not it was kept
     notes: tuple[str, ...] = ()  # stated with every result
@@ -125,13 +127,7 @@ class Corpus:
         _, first, subject = np.unique(self.subjects, return_index=True, return_inverse=True)
         return bool((self.labels == self.labels[first][subject]).all())
 
-    def shuffled(self, seed: int) -> "Corpus":
-        """The same recordings with labels dealt at random, to whole subjects where labels belong to them."""
-        rng = np.random.default_rng(seed)
-        source = recording = rng.permutation(len(self))
-        if self.subjects is not None and self.task.classes and self.subjects_have_one_label():
-            _, first, subject = np.unique(self.subjects, return_index=True, return_inverse=True)
-            source = rng.permutation(first)[subject]
-        note = f"Control: the labels are shuffled (seed {seed}), so the score should be at chance."
-        ratings = None if self.ratings is None else self.ratings[recording]
-        return replace(self, labels=self.labels[source], ratings=ratings, notes=(*self.notes, note))
+    def relabelled(self, source: np.ndarray) -> "Corpus":
+        """Each recording with the label and rating of the one at its place in `source`."""
+        ratings = None if self.ratings is None else self.ratings[source]
+        return replace(self, labels=self.labels[source], ratings=ratings)

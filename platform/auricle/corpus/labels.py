@@ -114,7 +114,7 @@ def _refuse_measurements(sheet: Sheet, column: str, counts: Counter[str]) -> Non
         return
     raise UserError(
         f"The column {column!r} of {sheet.source} holds {len(counts)} different numbers ({listing(counts, 4)}), "
-        f"which look like measurements. To predict them, give --label none --rating {column} --model hgrl. "
+        f"which look like measurements. To predict them, give --rating {column} in place of --label. "
         "If each number is a class, give --set data.numbered_classes=true."
     )
 
@@ -169,7 +169,7 @@ def _bracketed(cell: str) -> list[str]:
 
 
 def _renamed(labels: Labels, classes: list[str], rename: dict[str, str], notes: list[str]) -> tuple[Labels, list[str]]:
-    new = {_known_class(old, classes, "--rename"): plain(name.strip()) for old, name in rename.items()}
+    new = {known_class(old, classes, "--rename"): plain(name.strip()) for old, name in rename.items()}
     if not all(new.values()):
         raise UserError("--rename has no new name for a class. Write OLD=NEW; data.classes leaves classes out.")
     kept = {name.casefold(): name for name in classes if name not in new}
@@ -183,7 +183,7 @@ def _in_order(classes: set[str]) -> list[str]:
     return sorted(classes, key=lambda name: (natural(name), name))
 
 
-def _known_class(name: str, classes: list[str], option: str) -> str:
+def known_class(name: str, classes: list[str], option: str) -> str:
     alike = [one for one in classes if one.casefold() == plain(name.strip()).casefold()]
     alike = alike or [one for one in classes if unpadded(one) == unpadded(name)]
     if name not in classes and not alike:
@@ -192,7 +192,7 @@ def _known_class(name: str, classes: list[str], option: str) -> str:
 
 
 def chosen_classes(wanted: list[str], found: list[str]) -> list[str]:
-    return list(dict.fromkeys(_known_class(name, found, "data.classes") for name in wanted))
+    return list(dict.fromkeys(known_class(name, found, "data.classes") for name in wanted))
 
 
 def class_matrix(labels: Labels, classes: list[str], source: str) -> np.ndarray:

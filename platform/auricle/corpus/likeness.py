@@ -1,10 +1,12 @@
 """Whether two files hold one recording, whatever their codec, rate, level or delay. It runs in a decoder process."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from auricle.corpus.audio import audio_chunks
 from auricle.corpus.chunks import Chunking
-from auricle.corpus.media import Recording, Unreadable, describe
+from auricle.corpus.media import Recording, describe
 from auricle.corpus.video import video_chunks
 
 OPENING_SECONDS, OPENING_RATE = 10, 4000
@@ -28,17 +30,28 @@ def _opening(recording: Recording) -> np.ndarray:
     return np.zeros(0, np.float32)
 
 
-def sketch(recording: Recording) -> str:
-    """The ups and downs of the spectrum's fine detail as hex digits, or "" if there is no sound.
+class Glance(NamedTuple):
+    """What a file's header and opening show."""
+
+    sketch: str  # "" if there is no sound
+    seconds: float
+    sample_rate: int | None
+    channels: int | None
+    level: float  # dB of full scale, below 2 kHz
+
+
+def glance(recording: Recording) -> Glance:
+    header = describe(recording)
+    samples = _opening(recording) if header.sample_rate else np.zeros(0, np.float32)
+    level = 10 * np.log10(np.square(samples).sum() / max(1, len(samples)) + 1e-12)
+    return Glance(_sketch(samples), header.seconds, header.sample_rate, header.channels, round(float(level), 2))
+
+
+def _sketch(samples: np.ndarray) -> str:
+    """The ups and downs of the spectrum's fine detail as hex digits.
 
     A delay or padding leaves the magnitudes as they are, and a level or a filter those of neighbouring bands alike.
     """
-    try:
-        samples = _opening(recording)
-    except Unreadable:
-        if describe(recording).sample_rate:
-            raise
-        return ""
     power = np.abs(np.fft.rfft(samples, OPENING_SECONDS * OPENING_RATE)) ** 2
     bands = np.add.reduceat(power, _EDGES)[:-1] / np.diff(_EDGES)
     return np.packbits(np.diff(bands) > 0).tobytes().hex() if len(samples) else ""

@@ -71,6 +71,8 @@ def _interpret(sheet: Sheet, roles: Roles, data: DataSettings, notes: list[str])
         folds=_names(sheet, roles.fold, "fold", data, notes) if roles.fold else None,
         other=other,
         target_columns=tuple(name for name in dict.fromkeys((roles.rating, roles.coarse)) if name and name in other),
+        missing_marks=sheet.marks,
+        decimal_commas=frozenset(sheet.decimal_commas),
     )
 
 

@@ -15,6 +15,7 @@ class Task:
     coarse: tuple[str, ...] = ()
     parents: tuple[int, ...] = ()  # each class's index in `coarse`
     rating: bool = False
+    positive: str | None = None  # the class that is screened for
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Task":
@@ -37,11 +38,16 @@ class Task:
     def coarse_columns(self) -> slice:
         return slice(len(self.classes), len(self.classes) + len(self.coarse))
 
+    @property
+    def positive_column(self) -> int:
+        assert self.positive is not None
+        return self.classes.index(self.positive)
+
     def keep(self, classes: bool = True, coarse: bool = False, rating: bool = False) -> "Task":
         task = replace(self, rating=self.rating and rating)
         if not (coarse and classes):
             task = replace(task, coarse=(), parents=())
-        return task if classes else replace(task, classes=(), multilabel=False)
+        return task if classes else replace(task, classes=(), multilabel=False, positive=None)
 
     def targets(self, labels: np.ndarray, ratings: np.ndarray | None) -> np.ndarray:
         """[recordings, outputs] from 0/1 `labels` of shape [recordings, classes]."""

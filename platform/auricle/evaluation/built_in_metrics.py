@@ -1,4 +1,4 @@
-"""Metrics under many weightings of the subjects at once, which is what makes a bootstrap cheap.
+"""Metrics under many weightings of the subjects at once, which is what makes resampling cheap.
 
 Each equals scikit-learn's with the same sample weights.
 """
@@ -12,11 +12,13 @@ from scipy import sparse
 from auricle.corpus.task import Task
 from auricle.evaluation.predictions import Predictions
 
+SCREENING = ("sensitivity", "specificity", "ppv", "npv", "brier")
+ERRORS = ("mse", "mae", "mean_rating_mse")
 NAMES = (
-    *("balanced_accuracy", "accuracy", "f1", "roc_auc", "map", "r2", "mse", "mae"),
-    *("coarse_accuracy", "all_absent_accuracy", "mean_rating_mse"),
+    *("balanced_accuracy", "accuracy", "f1", "roc_auc", "map", *SCREENING, "r2", *ERRORS),
+    *("coarse_accuracy", "all_absent_accuracy"),
 )
-LOWER_IS_BETTER = frozenset({"mse", "mae"})
+LOWER_IS_BETTER = frozenset({"mse", "mae", "brier"})
 _RANKING = ("roc_auc", "map")
 
 Totals = Callable[[np.ndarray], np.ndarray]  # [rows, columns] to [draws, columns]
@@ -25,13 +27,16 @@ Values = Iterator[tuple[str, np.ndarray]]
 
 def metric_names(task: Task) -> list[str]:
     """The headline metric comes first."""
-    single, several = (
-        ["balanced_accuracy", "accuracy", "f1", *_RANKING],
-        ["map", "roc_auc", "f1", "accuracy", "balanced_accuracy"],
-    )
-    return (several if task.multilabel else single if task.classes else []) + (
-        ["r2", "mse", "mae"] if task.rating else []
-    )
+    names = []
+    if task.multilabel:
+        names += ["map", "roc_auc", "f1", "accuracy", "balanced_accuracy"]
+    elif task.classes:
+        names += ["balanced_accuracy", "accuracy", "f1", *_RANKING]
+    if task.positive is not None:
+        names += SCREENING
+    if task.rating:
+        names += ["r2", "mse", "mae"]
+    return names
 
 
 def measure(
@@ -40,22 +45,27 @@ def measure(
     """Each metric as [draws, seeds]. `weights` is [draws, units], for the units in ascending order.
 
     A metric that a draw leaves undefined is NaN; a class that it lacks is left out of averages.
+    With `only`, what comes with that metric at no cost is returned too.
     """
     task, units = predictions.task, np.unique(predictions.units, return_inverse=True)[1]
     by_unit = np.ones((units.max() + 1, 1)) if weights is None else np.ascontiguousarray(weights.T, float)
     membership = sparse.csr_array((np.ones(len(units)), (units, np.arange(len(units)))))
+    truth = predictions.truth
 
     def totals(columns: np.ndarray) -> np.ndarray:
         return by_unit.T @ (membership @ columns.astype(float))
 
-    def of_seed(scores: np.ndarray) -> Values:
-        truth, own = predictions.targets[:, task.class_columns] > 0.5, scores[:, task.class_columns]
+    def of_seed(seed: int) -> Values:
+        scores = predictions.scores[seed]
         if task.classes and only not in _RANKING:
-            yield from _decisions(task, truth, own, totals)
+            yield from _decisions(task, truth, predictions.decisions[seed], totals)
+        if task.positive is not None and only in (None, "brier"):
+            yield "brier", _mean((predictions.risks[seed] - truth[:, task.positive_column].astype(float)) ** 2, totals)
         if task.classes and only in (None, *_RANKING):
-            columns = [_ranking(truth[:, at], own[:, at], units, by_unit) for at in range(len(task.classes))]
+            columns = [_ranking(truth[:, at], scores[:, at], units, by_unit) for at in range(len(task.classes))]
             areas, precisions = np.stack(columns, -1)
             yield from {"roc_auc": np.nanmean(areas, 1), "map": np.nanmean(precisions, 1)}.items()
+            yield from zip((f"roc_auc/{name}" for name in task.classes), areas.T)
             if task.multilabel:
                 yield from zip((f"average_precision/{name}" for name in task.classes), precisions.T)
         if task.coarse:
@@ -65,8 +75,8 @@ def measure(
             yield from _regression(predictions.targets[:, -1].astype(float), scores[:, -1], totals)
 
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        seeds = [dict(of_seed(scores)) for scores in predictions.scores]
-    return {name: np.stack([seed[name] for seed in seeds], 1) for name in ([only] if only else seeds[0])}
+        seeds = [dict(of_seed(seed)) for seed in range(len(predictions.scores))]
+    return {name: np.stack([seed[name] for seed in seeds], 1) for name in seeds[0]}
 
 
 def _mean(values: np.ndarray, totals: Totals) -> np.ndarray:
@@ -74,21 +84,25 @@ def _mean(values: np.ndarray, totals: Totals) -> np.ndarray:
     return total / count
 
 
-def _decisions(task: Task, truth: np.ndarray, scores: np.ndarray, totals: Totals) -> Values:
-    said = scores > 0.5 if task.multilabel else scores.argmax(1)[:, None] == np.arange(scores.shape[1])
+def _decisions(task: Task, truth: np.ndarray, said: np.ndarray, totals: Totals) -> Values:
     hits, actual, claimed = np.split(totals(np.c_[truth & said, truth, said]), 3, 1)
-    count, recall = totals(np.ones((len(truth), 1))), hits / actual
+    count = totals(np.ones((len(truth), 1)))
+    rejections = count - actual - claimed + hits
+    recall, specificity = hits / actual, rejections / (count - actual)
     if task.multilabel:
-        rejections = count - actual - claimed + hits
         yield "f1", 2 * hits.sum(1) / (actual + claimed).sum(1)
         yield "accuracy", ((hits + rejections) / count).mean(1)
-        yield "balanced_accuracy", np.nanmean((recall + rejections / (count - actual)) / 2, 1)
+        yield "balanced_accuracy", np.nanmean((recall + specificity) / 2, 1)
         yield "all_absent_accuracy", 1 - (actual / count).mean(1)
     else:
         yield "balanced_accuracy", np.nanmean(recall, 1)
         yield "accuracy", hits.sum(1) / count[:, 0]
         yield "f1", np.nanmean(2 * hits / (actual + claimed), 1)
     yield from zip((f"recall/{name}" for name in task.classes), recall.T)
+    yield from zip((f"specificity/{name}" for name in task.classes), specificity.T)
+    if task.positive is not None:
+        shares = recall, specificity, hits / claimed, rejections / (count - claimed)
+        yield from zip(SCREENING, (share[:, task.positive_column] for share in shares))
 
 
 def _ranking(truth: np.ndarray, scores: np.ndarray, units: np.ndarray, by_unit: np.ndarray) -> np.ndarray:

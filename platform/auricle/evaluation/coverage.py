@@ -6,7 +6,7 @@ import numpy as np
 
 from auricle.corpus.corpus import Corpus
 from auricle.errors import UserError, listing
-from auricle.evaluation.splits import Fold
+from auricle.evaluation.folds import Fold
 
 
 def class_gaps(corpus: Corpus, folds: list[Fold], groups: np.ndarray) -> list[str]:

@@ -20,9 +20,19 @@ from auricle.storage.workspace import Workspace
 class Dataset:
     corpus: Corpus
     clips: np.ndarray  # each recording's content key
+    sounds: np.ndarray  # and one that its file's copies share; once they are looked for, re-encoded ones too
     table: FeatureTable
-    key: str  # of the features and labels
+    stored: dict[str, list[str]]  # each folder of features, with its key for each recording
     computed: int = 0  # recordings that this command extracted
+
+    @cached_property
+    def key(self) -> str:
+        """Of the inputs and the labels."""
+        corpus, table = self.corpus, self.table
+        used = {name: [spec.folder, spec.statistics] for name, spec in table.inputs.items()}
+        return dataset_key(
+            inputs=used, clips=self.stored, covariates=table.covariates, labels=corpus.labels, ratings=corpus.ratings
+        )
 
     @cached_property
     def _starts(self) -> np.ndarray:
@@ -30,7 +40,11 @@ class Dataset:
 
     @cached_property
     def units(self) -> np.ndarray:
-        return unit_numbers(self.corpus.subjects, self.clips)
+        return unit_numbers(self.corpus.subjects, self.sounds)
+
+    @property
+    def first_chunks(self) -> np.ndarray:
+        return self._starts[:-1]
 
     def chunks_of(self, recordings: np.ndarray) -> np.ndarray:
         starts, counts = self._starts[recordings], np.diff(self._starts)[recordings]
@@ -62,7 +76,6 @@ def assemble(
     unreadable: dict[str, str],
     workspace: Workspace,
     skip_bad: bool,
-    shuffle_labels: int | None,
 ) -> Dataset:
     """`clips` has each folder's key for each recording. All are stored, but for the `unreadable` ones."""
     indexes = {folder: FeatureStore(workspace, folder).index() for folder in clips}
@@ -78,11 +91,8 @@ def assemble(
     for name in inputs:
         if lacking := len(corpus) - len(np.unique(table.recording[table.nodes(name) > 0])):
             corpus = replace(corpus, notes=(*corpus.notes, f"{lacking} recordings have no {name} nodes."))
-    if shuffle_labels is not None:
-        corpus = corpus.shuffled(shuffle_labels)
-    used = {name: [spec.folder, spec.statistics] for name, spec in inputs.items()}
-    key = dataset_key(inputs=used, clips=clips, labels=corpus.labels, ratings=corpus.ratings)
-    return Dataset(corpus, np.array(clips[identifying_input(inputs, corpus).folder], object), table, key)
+    contents = np.array(clips[identifying_input(inputs, corpus).folder], object)
+    return Dataset(corpus, contents, contents, table, clips)
 
 
 def _left_out(corpus: Corpus, table: FeatureTable, bad: dict[int, str], skip_bad: bool) -> dict[int, str]:

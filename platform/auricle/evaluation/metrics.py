@@ -10,11 +10,12 @@ import numpy as np
 
 from auricle.corpus.task import Task
 from auricle.errors import UserError, choose_from
-from auricle.evaluation.built_in_metrics import LOWER_IS_BETTER, NAMES, measure, metric_names
+from auricle.evaluation.built_in_metrics import LOWER_IS_BETTER, NAMES, SCREENING, measure, metric_names
 from auricle.evaluation.predictions import Predictions
 from auricle.plugins import Registry, function_name
 
 MetricFunction = Callable[[Any, Any], Any]
+DOUBT = 0.01  # left in the surest scores, so that a logarithmic loss stays finite
 
 
 @dataclass(frozen=True)
@@ -55,16 +56,23 @@ class Metric:
             return measure(predictions, weights, self.name)[self.name]
         units = np.unique(predictions.units, return_inverse=True)[1]
         weights = np.ones((1, units.max() + 1)) if weights is None else weights
-        truth = self._arguments(
-            predictions.task, predictions.targets, "rating" if self.takes == "rating" else "classes"
-        )
-        predicted = [self._arguments(predictions.task, scores, self.takes) for scores in predictions.scores]
+        truth, predicted = self._truth(predictions), self._predicted(predictions)
         values = np.empty((len(weights), len(predicted)))
         with warnings.catch_warnings(action="ignore"):
             for draw, counts in enumerate(weights.astype(int)):
                 rows = np.repeat(np.arange(len(units)), counts[units])
                 values[draw] = [self._call(truth[rows], own[rows], strict) for own in predicted]
         return values
+
+    def extremes(self, predictions: Predictions) -> np.ndarray:
+        """Its values if every row were wrong, and if every row were right. A rating can be wrong without limit."""
+        task, truth = predictions.task, predictions.truth
+        if self.takes == "rating":
+            return np.full(2, np.nan)
+        wrong = ~truth if task.multilabel else np.roll(truth, 1, 1)
+        scores = np.stack([wrong, truth]) + DOUBT
+        scores /= 1 + (2 if task.multilabel else len(task.classes)) * DOUBT
+        return self.values(Predictions(task, truth, scores, predictions.units, predictions.rows))[0]
 
     def _call(self, truth: np.ndarray, predicted: np.ndarray, strict: bool) -> float:
         assert self.function
@@ -78,14 +86,23 @@ class Metric:
                 f"values and the predicted {self.takes}, and must return a number."
             ) from error
 
-    @staticmethod
-    def _arguments(task: Task, values: np.ndarray, form: str) -> np.ndarray:
-        if form == "rating":
-            return values[:, -1]
-        own = values[:, task.class_columns]
-        if form == "scores":
-            return own[:, 1] if task.single_label and len(task.classes) == 2 else own
-        return own.argmax(1) if task.single_label else (own > 0.5).astype(int)
+    def _truth(self, predictions: Predictions) -> np.ndarray:
+        if self.takes == "rating":
+            return predictions.targets[:, -1]
+        return _as_classes(predictions.task, predictions.truth)
+
+    def _predicted(self, predictions: Predictions) -> np.ndarray:
+        """For each seed."""
+        task, scores = predictions.task, predictions.scores
+        if self.takes == "classes":
+            return _as_classes(task, predictions.decisions)
+        if self.takes == "rating":
+            return scores[..., -1]
+        return scores[..., 1] if task.single_label and len(task.classes) == 2 else scores[..., task.class_columns]
+
+
+def _as_classes(task: Task, members: np.ndarray) -> np.ndarray:
+    return members.argmax(-1) if task.single_label else members.astype(int)
 
 
 METRICS = Registry[Metric]("metric")
@@ -117,5 +134,6 @@ def choose_metric(task: Task, name: str | None, own: Sequence[Metric] = ()) -> M
     usable = metric_names(task) + [metric.name for metric in own if metric.applies_to(task)]
     metric = METRICS.entries.get(name or usable[0])
     if metric is None or not metric.applies_to(task):
-        raise UserError(f"There is no metric {name!r} for these labels. {choose_from(str(name), usable)}")
+        remedy = "It needs --positive CLASS." if name in SCREENING else choose_from(str(name), usable)
+        raise UserError(f"There is no metric {name!r} for these labels. {remedy}")
     return metric

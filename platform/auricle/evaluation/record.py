@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+from auricle.evaluation.config import Level
 from auricle.evaluation.statistics import Estimate
 from auricle.settings import Tree
 from auricle.storage.provenance import Provenance
@@ -18,8 +19,9 @@ class DataRecord(TypedDict):
     tested: int
     chunks: int
     subjects: int | None
-    folds: int
+    folds: int  # of all repeats
     seeds: int
+    repeats: int
 
 
 class SearchRecord(TypedDict):
@@ -37,11 +39,17 @@ class SearchRecord(TypedDict):
 
 
 class Scores(TypedDict):
+    level: Level  # of all that doesn't name its own
     metrics: Estimates
     levels: dict[str, Estimates]
     checkpoints: dict[str, dict[str, Estimates]]
     by_class: dict[str, dict[str, Estimates]]
     by_subject: dict[str, float]
+    confusion: NotRequired[dict[str, float]]  # with a positive class
+    calibration: NotRequired[Tree]
+    operating_point: NotRequired[Tree]
+    subgroups: NotRequired[dict[str, dict[str, Estimates]]]  # by column, then by group
+    subgroup_sizes: NotRequired[dict[str, dict[str, Tree]]]
     task: dict[str, Any]
     data: DataRecord
     parameters: int
@@ -58,5 +66,9 @@ class RunRecord(Scores):
     experiment: Tree
     notes: list[str]
     created: float
+    confounds: list[Tree]
+    covariates: NotRequired[Tree]
+    permutation: NotRequired[Tree]
     uncorrected: NotRequired[Estimates]
+    corrected_levels: NotRequired[dict[str, Estimates]]
     search: NotRequired[SearchRecord]

@@ -9,14 +9,16 @@ import pyarrow as pa
 from auricle.corpus.task import Task
 from auricle.errors import Damaged, UserError, choose_from
 from auricle.evaluation.built_in_metrics import LOWER_IS_BETTER
-from auricle.evaluation.predictions import Predictions, from_frame
+from auricle.evaluation.config import Level
+from auricle.evaluation.frames import from_frame
+from auricle.evaluation.predictions import Predictions
 from auricle.evaluation.record import Estimates, RunRecord
 from auricle.settings import Tree
 from auricle.storage.contents import entries
 from auricle.storage.keys import named
 from auricle.storage.workspace import Workspace
 
-TABLES = ("predictions", "chunks", "folds")
+EARLIER_SCORING = "An earlier release scored this run, and its intervals can be too narrow. Repeat its command."
 _REMEDY = "Repeat the command that made the run, and it is written again from its fits."
 
 
@@ -32,7 +34,7 @@ class Run:
             stored = workspace.read_json(f"runs/{name}/run.json", "run")
         except Damaged as error:
             raise Damaged(f"{error} {_REMEDY}") from None
-        return cls(workspace, name, cast(RunRecord, stored if "provenance" in stored else _from_format_1(stored)))
+        return cls(workspace, name, cast(RunRecord, _migrated(stored)))
 
     @classmethod
     def find(cls, workspace: Workspace, start: str) -> "Run":
@@ -57,8 +59,29 @@ class Run:
     def task(self) -> Task:
         return Task.from_json(self.record["task"])
 
+    @property
+    def level(self) -> Level:
+        return self.record["level"]
+
+    @property
+    def is_before_format_3(self) -> bool:
+        """Then its intervals are a bootstrap's, and its subjects have no table."""
+        return "level" not in self.record["experiment"]
+
+    @property
+    def honest_levels(self) -> dict[str, Estimates]:
+        """Each level's scores, corrected if they were searched for."""
+        return self.record.get("corrected_levels", self.record["levels"])
+
+    @property
+    def stored_tables(self) -> list[str]:
+        """That of the run's level is also called `predictions`."""
+        levels = ("chunk", "recording") if self.is_before_format_3 else self.record["levels"]
+        return [*(f"{level}s" for level in levels), "folds"]
+
     def table_file(self, table: str) -> str:
-        return f"runs/{self.name}/{named(table, self.record['content'])}.parquet"
+        name = "predictions" if table == f"{self.level}s" else table
+        return f"runs/{self.name}/{named(name, self.record['content'])}.parquet"
 
     def read_table(self, table: str, columns: list[str] | None = None) -> pd.DataFrame:
         try:
@@ -71,7 +94,7 @@ class Run:
 
     def lost_tables(self) -> list[str]:
         lost = []
-        for table in TABLES:
+        for table in self.stored_tables:
             try:
                 self.workspace.read_table(self.table_file(table), "run", ["fold"])
             except Damaged:
@@ -92,10 +115,25 @@ def run_names(workspace: Workspace) -> list[str]:
     ]
 
 
-def _from_format_1(record: Tree) -> Tree:
+def _migrated(record: Tree) -> Tree:
+    if "provenance" not in record:
+        _from_format_1(record)
+    if "level" not in record:
+        _from_format_2(record)
+    return record
+
+
+def _from_format_1(record: Tree) -> None:
     record["provenance"] = {"features": [], "fits": []}
     if search := record.get("search"):
         search |= {"key": None, "greater_is_better": search["metric"] not in LOWER_IS_BETTER}
         for trial in search["trials"]:
             trial["race_score"] = trial.pop("heat_score")
-    return record
+
+
+def _from_format_2(record: Tree) -> None:
+    record |= {"level": "recording", "confounds": []}
+    record["data"]["repeats"] = 1
+    record["notes"].append(EARLIER_SCORING)
+    if "uncorrected" in record:
+        record["corrected_levels"] = {"recording": record["metrics"]}

@@ -1,20 +1,23 @@
-"""From the results of fits to a run's scores and tables."""
+"""From the results of fits to a run's scores."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 
-from auricle.corpus.task import Task
-from auricle.errors import RunFailed
+from auricle.corpus.corpus import Corpus
 from auricle.evaluation.built_in_metrics import metric_names
-from auricle.evaluation.dataset import Dataset
+from auricle.evaluation.calibration import calibration_curve, confusion_counts
+from auricle.evaluation.config import Level, Scoring
+from auricle.evaluation.fitted import Fitted
 from auricle.evaluation.metrics import Metric
-from auricle.evaluation.predictions import CHECKPOINTS, Predictions, pool_chunks, to_frame
+from auricle.evaluation.predictions import CHECKPOINTS, Predictions
 from auricle.evaluation.record import DataRecord, Estimates, Scores
-from auricle.evaluation.splits import Fold, FoldSeed
-from auricle.evaluation.statistics import estimates
+from auricle.evaluation.resampling import count_units
+from auricle.evaluation.statistics import estimates, number
+from auricle.evaluation.subgroups import subgroups
+from auricle.settings import Tree
 from auricle.storage.code import versions
 from auricle.storage.keys import fingerprint
 from auricle.storage.provenance import distinct
@@ -24,49 +27,17 @@ CURVES = ("training_loss", "validation_loss", "validation_accuracy")
 _STACK = ("auricle", "torch", "ray", "optuna", "sklearn")
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """One result for each fold and seed."""
-
-    dataset: Dataset
-    task: Task
-    places: list[FoldSeed]
-    results: list[FitResult]
-    checkpoint: str
-
-    @property
-    def folds(self) -> list[Fold]:
-        return [fold for fold, seed in self.places if seed == self.places[0].seed]
-
-    def chunk_predictions(self, checkpoint: str | None = None) -> Predictions:
-        return pool_chunks(self.dataset, self.task, self.places, self.results, checkpoint or self.checkpoint)
-
-    def without_coarse(self) -> "Fitted":
-        coarse = np.r_[self.task.coarse_columns]
-        results = [replace(result, scores=np.delete(result.scores, coarse, -1)) for result in self.results]
-        return replace(self, task=self.task.keep(rating=True), results=results)
-
-    def require_success(self) -> None:
-        """A score from the fits that happened to survive would flatter the model."""
-        if failed := [result for result in self.results if result.error]:
-            raise RunFailed(
-                f"{len(failed)} of {len(self.results)} fits failed, so there is no score. The others are kept. "
-                f"Fold {failed[0].fold}, seed {failed[0].seed}: {failed[0].error}"
-            )
-
-
 class _Estimator:
-    """Levels and checkpoints often coincide, and each bootstrap is done once."""
+    """Levels and checkpoints often coincide, and each is resampled once."""
 
     def __init__(self, own: Sequence[Metric]) -> None:
-        self.own, self.known = own, list[tuple[np.ndarray, Estimates]]()
+        self.own, self.known = own, dict[str, Estimates]()
 
     def everything(self, predictions: Predictions) -> Estimates:
-        for scores, found in self.known:
-            if np.array_equal(scores, predictions.scores):
-                return found
-        self.known.append((predictions.scores, estimates(predictions, own=self.own)))
-        return self.known[-1][1]
+        key = fingerprint(predictions.rows, predictions.scores, predictions.probabilities, predictions.thresholds)
+        if key not in self.known:
+            self.known[key] = estimates(predictions, own=self.own)
+        return self.known[key]
 
     def overall(self, predictions: Predictions) -> Estimates:
         found = self.everything(predictions)
@@ -81,24 +52,25 @@ class _Estimator:
         return classes
 
 
-def score(fitted: Fitted, own: Sequence[Metric] = ()) -> Scores:
+def levels_of(corpus: Corpus) -> list[Level]:
+    return ["chunk", "recording", "subject"] if corpus.subjects_have_one_label() else ["chunk", "recording"]
+
+
+def score(fitted: Fitted, settings: Scoring, own: Sequence[Metric] = ()) -> Scores:
     """`own` are the user's metrics."""
     corpus, estimator = fitted.dataset.corpus, _Estimator(own)
-    pooled = {name: fitted.chunk_predictions(name) for name in CHECKPOINTS}
-    chunks = pooled[fitted.checkpoint]
-    recordings = chunks.averaged(chunks.rows)
+    levels = {level: fitted.predictions(level) for level in levels_of(corpus)}
+    headline, recordings = levels[settings.level], levels["recording"]
     for metric in own:  # a faulty one is an error, not a row of blanks
-        metric.values(recordings, strict=True)
-    levels = {"chunk": chunks, "recording": recordings}
-    if corpus.subjects_have_one_label():
-        levels["subject"] = recordings.averaged(recordings.units)
+        metric.values(headline, strict=True)
     made = {"features": fitted.dataset.table.provenance(), "fits": distinct(one.provenance for one in fitted.results)}
-    return Scores(
-        metrics=estimator.overall(recordings),
+    scores = Scores(
+        level=settings.level,
+        metrics=estimator.overall(headline),
         levels={name: estimator.overall(level) for name, level in levels.items()},
         checkpoints={
-            name: {"chunk": estimator.overall(one), "recording": estimator.overall(one.averaged(one.rows))}
-            for name, one in pooled.items()
+            name: {level: estimator.overall(fitted.predictions(level, name)) for level in levels}
+            for name in CHECKPOINTS
         },
         by_class={name: estimator.by_class(level) for name, level in levels.items()},
         by_subject=_by_subject(recordings, corpus.subjects),
@@ -111,6 +83,28 @@ def score(fitted: Fitted, own: Sequence[Metric] = ()) -> Scores:
         provenance=made,
         versions=versions(_STACK) | made["fits"][0]["versions"],
     )
+    if fitted.task.positive is not None:
+        scores["confusion"], scores["calibration"] = confusion_counts(headline), calibration_curve(headline)
+    if fitted.point:
+        thresholds = zip(fitted.folds, fitted.calibrations(settings.level))
+        by_fold = {fold.name: number(calibration.threshold) for fold, calibration in thresholds}
+        scores["operating_point"] = fitted.point._asdict() | {"thresholds": by_fold}
+    if parts := dict(_parts(fitted, headline, given, settings.level) for given in settings.by):
+        scores["subgroups"] = {name: {g: estimator.overall(p) for g, p in own.items()} for name, own in parts.items()}
+        scores["subgroup_sizes"] = {name: {g: _size(p) for g, p in own.items()} for name, own in parts.items()}
+    return scores
+
+
+def _parts(fitted: Fitted, predictions: Predictions, given: str, level: Level) -> tuple[str, dict[str, Predictions]]:
+    """A column's name, and the predictions for each of its groups that has any."""
+    name, groups = subgroups(fitted.dataset.corpus, given, fitted.dataset.units, level, predictions.rows)
+    members = {group: np.flatnonzero(groups.iloc[predictions.rows] == group) for group in groups.cat.categories}
+    return name, {group: predictions.take(rows) for group, rows in members.items() if len(rows)}
+
+
+def _size(predictions: Predictions) -> Tree:
+    classes = dict(zip(predictions.task.classes, predictions.truth.sum(0).tolist()))
+    return {"rows": len(predictions.rows), "units": count_units(predictions), "classes": classes}
 
 
 def _data(fitted: Fitted, recordings: Predictions) -> DataRecord:
@@ -122,40 +116,8 @@ def _data(fitted: Fitted, recordings: Predictions) -> DataRecord:
         chunks=len(dataset.table.recording),
         subjects=None if subjects is None else len(set(subjects)),
         folds=len(fitted.folds),
-        seeds=len(recordings.scores),
-    )
-
-
-def tables(fitted: Fitted) -> dict[str, pd.DataFrame]:
-    """predictions, chunks and folds, with recordings in the order of the user's table."""
-    dataset, chunks = fitted.dataset, fitted.chunk_predictions()
-    recordings = chunks.averaged(chunks.rows)
-    fold_names = np.empty(len(dataset.corpus), object)
-    for fold in fitted.folds:
-        fold_names[fold.test] = fold.name
-    listed = dataset.corpus.as_listed(chunks.rows)
-    by_chunk = to_frame(chunks.take(listed), dataset, fold_names)
-    starts = dataset.table.starts[dataset.chunks_of(recordings.rows)][listed]
-    by_chunk.insert(3, "chunk_start", np.tile(starts, len(chunks.scores)))
-    return {
-        "predictions": to_frame(recordings.take(dataset.corpus.as_listed(recordings.rows)), dataset, fold_names),
-        "chunks": by_chunk,
-        "folds": _folds_frame(dataset, fitted.folds),
-    }
-
-
-def _folds_frame(dataset: Dataset, folds: list[Fold]) -> pd.DataFrame:
-    corpus = dataset.corpus
-    sides = [(fold.name, side, getattr(fold, side)) for fold in folds for side in ("train", "validation", "test")]
-    rows = np.concatenate([rows[corpus.as_listed(rows)] for _, _, rows in sides])
-    sizes = [len(rows) for _, _, rows in sides]
-    return pd.DataFrame(
-        {
-            "fold": pd.Categorical([name for name, _, _ in sides]).repeat(sizes),
-            "side": pd.Categorical([side for _, side, _ in sides]).repeat(sizes),
-            "file": pd.Categorical(list(map(str, corpus.recordings)))[rows],
-            **({} if corpus.subjects is None else {"subject": pd.Categorical(corpus.subjects)[rows]}),
-        }
+        seeds=len({seed for seed, _ in fitted.passes}),
+        repeats=fitted.folds[-1].repeat + 1,
     )
 
 
@@ -182,12 +144,11 @@ def _mean_details(results: list[FitResult]) -> dict[str, list[float]]:
 
 def row_scores(predictions: Predictions) -> np.ndarray:
     """How well each row did over seeds: the share of right decisions, or with only a rating, minus its error."""
-    task = predictions.task
-    scores, truth = predictions.scores[..., task.class_columns], predictions.targets[:, task.class_columns]
-    if task.single_label:
-        return (scores.argmax(-1) == truth.argmax(-1)).mean(0)
-    if task.multilabel:
-        return ((scores > 0.5) == (truth > 0.5)).mean((0, 2))
+    is_right = predictions.decisions == predictions.truth
+    if predictions.task.single_label:
+        return is_right.all(-1).mean(0)
+    if predictions.task.multilabel:
+        return is_right.mean((0, 2))
     return -np.abs(predictions.scores[..., -1] - predictions.targets[:, -1]).mean(0)
 
 

@@ -1,10 +1,10 @@
 """Dividing recordings into folds. Chunks follow their recording, and recordings their subject."""
 
+import copy
 import warnings
 import zlib
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,13 @@ from auricle.corpus.overlaps import Timeline
 from auricle.corpus.values import natural
 from auricle.errors import UserError, listing
 from auricle.evaluation.dataset import unit_numbers
+from auricle.evaluation.folds import Fold
 from auricle.settings import Settings
-from auricle.storage.keys import fold_key
 
-MAX_FITS = 1_000_000
 Name = Literal["loso", "losgo", "kfold", "split", "folds", "nested"]
+DEFAULT_FOLDS = 5
+REPEAT_STRIDE = 1_000_003  # so that the repeats of neighbouring seeds differ
+FEW_SUBJECTS = 24  # past this, one subject tilts the rest too little to pay for evening them out
 SAME_CLASS_NOTE = (
     "Paper protocol: each validation subject is chosen for having the test subject's class. "
     "That uses the test label, so the score is optimistic."
@@ -29,47 +31,28 @@ SAME_CLASS_NOTE = (
 class Protocol(Settings):
     name: Name | None = None
     folds: int | None = Field(None, ge=2, le=10_000)
+    repeats: int = Field(1, ge=1, le=1000)
     inner_folds: int = Field(4, ge=2, le=100)
     validation: float = Field(0.12, gt=0, lt=1)
     validation_subject: Literal["every_class", "same_class"] = "every_class"
+    even_classes: bool = True
     seed: int = Field(0, ge=0, lt=2**32)
 
     def resolved(self, corpus: Corpus) -> Name:
         given = {"split": corpus.splits, "folds": corpus.folds, "loso": corpus.subjects}
-        name: str = self.name or next((name for name, column in given.items() if column is not None), "kfold")
+        allowed = (name for name, column in given.items() if column is not None and self.repeats == 1)
+        name: str = self.name or next(allowed, "kfold")
+        if self.repeats > 1 and name in given:
+            raise UserError(f"The folds of {name} are the same every time, so --repeats adds nothing. Use kfold.")
         column = {"split": "split", "folds": "fold", "loso": "subject", "losgo": "subject"}.get(name)
         if column and given[name.replace("losgo", "loso")] is None:
             option = "--subject COLUMN" if column == "subject" else f"--set data.{column}=COLUMN"
             raise UserError(f"The protocol {name} needs a {column} column. Name it with {option}, or use kfold.")
         return name  # type: ignore[return-value]
 
-
-@dataclass(frozen=True)
-class Fold:
-    """Recordings, by their row in the corpus."""
-
-    name: str
-    train: np.ndarray
-    validation: np.ndarray
-    test: np.ndarray
-
-    @cached_property
-    def key(self) -> str:
-        return fold_key(self.name, self.train, self.validation, self.test)
-
-
-class FoldSeed(NamedTuple):
-    """Where one fit of a configuration is trained."""
-
-    fold: Fold
-    seed: int
-
-
-def fold_seeds(folds: list[Fold], seeds: int) -> list[FoldSeed]:
-    """All folds with one seed, then all with the next."""
-    if len(folds) * seeds > MAX_FITS:
-        raise UserError(f"{len(folds)} folds and {seeds} seeds are past the limit of {MAX_FITS:,} fits. Lower --seeds.")
-    return [FoldSeed(fold, seed) for seed in range(seeds) for fold in folds]
+    def given_sides(self, corpus: Corpus) -> np.ndarray | None:
+        """The corpus's own split or folds, if they are what is used."""
+        return {"split": corpus.splits, "folds": corpus.folds}.get(self.resolved(corpus))
 
 
 class Splitter:
@@ -80,18 +63,30 @@ class Splitter:
         self.groups = unit_numbers(corpus.subjects, clips)
         self.unit = "recordings" if corpus.subjects is None else "subjects"
         self.notes: list[str] = []
+        self.labels_from: np.ndarray | None = None
+        self.evens_classes = protocol.even_classes and self._folds_tilt_classes()
+
+    def _folds_tilt_classes(self) -> bool:
+        """Whether there are few subjects, and too few in a test fold for it to hold each class."""
+        name, units = self.protocol.resolved(self.corpus), self.groups.max() + 1
+        if name == "split" or units > FEW_SUBJECTS:
+            return False
+        given = self.protocol.given_sides(self.corpus)
+        dealt = units if name == "loso" else self.protocol.folds or DEFAULT_FOLDS
+        return units < len(self.corpus.task.classes) * (dealt if given is None else len(set(given)))
+
+    def permuted(self, labels_from: np.ndarray) -> "Splitter":
+        """For the same recordings, each with the label of another."""
+        other = copy.copy(self)
+        other.corpus, other.labels_from, other.notes = self.corpus.relabelled(labels_from), labels_from, []
+        return other
 
     def folds(self) -> list[Fold]:
         name, corpus, everything = self.protocol.resolved(self.corpus), self.corpus, np.arange(len(self.corpus))
         if name == "split":
             return [self._given_split()]
-        if name == "losgo":
-            parts = self._deal(everything, self.protocol.folds or min(10, self.groups.max() + 1), fewest=3)
-            return [
-                self._fold(str(n + 1), everything, test, parts[(n + 1) % len(parts)]) for n, test in enumerate(parts)
-            ]
-        if name in ("kfold", "nested"):
-            return self.kfold(everything, self.protocol.folds or min(5, self.groups.max() + 1))
+        if name in ("losgo", "kfold", "nested"):
+            return [fold for repeat in range(self.protocol.repeats) for fold in self._dealt(name, everything, repeat)]
         column = corpus.subjects if name == "loso" else corpus.folds
         assert column is not None
         self._refuse_shared_subjects(column, "folds")
@@ -104,21 +99,39 @@ class Splitter:
             ]
         return [self._fold(one, everything, tests[one]) for one in sorted(tests, key=natural)]
 
-    def kfold(self, rows: np.ndarray, count: int, prefix: str = "") -> list[Fold]:
-        return [self._fold(f"{prefix}{n + 1}", rows, test) for n, test in enumerate(self._deal(rows, count))]
+    def _dealt(self, name: str, rows: np.ndarray, repeat: int) -> list[Fold]:
+        """The first repeat has the folds, and so the fits, of a run without repeats."""
+        prefix, units = f"r{repeat + 1}." if repeat else "", self.groups.max() + 1
+        if name == "losgo":
+            parts = self._deal(rows, self.protocol.folds or min(10, units), repeat, fewest=3)
+            pairs = enumerate(zip(parts, [*parts[1:], parts[0]]), 1)
+            folds = [self._fold(f"{prefix}{n}", rows, test, validation) for n, (test, validation) in pairs]
+        else:
+            folds = self.kfold(rows, self.protocol.folds or min(DEFAULT_FOLDS, units), prefix, repeat)
+        return [replace(fold, repeat=repeat) for fold in folds]
+
+    def kfold(self, rows: np.ndarray, count: int, prefix: str = "", repeat: int = 0) -> list[Fold]:
+        return [self._fold(f"{prefix}{n + 1}", rows, test) for n, test in enumerate(self._deal(rows, count, repeat))]
+
+    def rest(self, test: np.ndarray) -> np.ndarray:
+        """All that may be learnt from when `test` is held out."""
+        return self._without_copies(np.setdiff1d(np.arange(len(self.corpus)), test), test)
 
     def _rng(self, name: str) -> np.random.Generator:
         return np.random.default_rng([self.protocol.seed, zlib.crc32(name.encode())])
 
     def _fold(self, name: str, rows: np.ndarray, test: np.ndarray, validation: np.ndarray | None = None) -> Fold:
         rest = self._without_copies(np.setdiff1d(rows, test, assume_unique=True), test)
-        validation = self._hold_out(name, rest) if validation is None else np.intersect1d(validation, rest)
+        if validation is None:
+            validation, spare = self._hold_out(name, rest)
+        else:
+            validation, spare = np.intersect1d(validation, rest), rest[:0]
         train = self._without_copies(np.setdiff1d(rest, validation, assume_unique=True), validation)
         if not len(train) or not len(validation):
             raise UserError(
                 f"Fold {name} leaves too few distinct {self.unit} to train and validate. Add some, or use more folds."
             )
-        return Fold(name, train, validation, test)
+        return Fold(name, train, validation, test, spare, labels_from=self.labels_from)
 
     def _without_copies(self, rows: np.ndarray, held_out: np.ndarray) -> np.ndarray:
         copies = self.timeline.overlapped(rows, held_out)
@@ -138,16 +151,21 @@ class Splitter:
         classes = self.corpus.labels[rows].argmax(1)
         return groups, classes[first] if (classes == classes[first][group]).all() else None
 
-    def _hold_out(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """Validation rows of every class. Nothing outside `rows` is looked at."""
+    def _hold_out(self, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Validation rows of every class, and the spare ones among them. Nothing outside `rows` is looked at."""
         (groups, classes), rng = self._strata(rows), self._rng(name)
         strata = [groups] if classes is None else [groups[classes == one] for one in np.unique(classes)]
+        spare = _even_out(strata, rng) if self.evens_classes else []
         chosen = [
-            rng.choice(stratum, np.clip(round(self.protocol.validation * len(stratum)), 1, len(stratum) - 1), False)
+            group
             for stratum in strata
             if len(stratum) > 1
+            for group in rng.choice(
+                stratum, np.clip(round(self.protocol.validation * len(stratum)), 1, len(stratum) - 1), False
+            )
         ]
-        return rows[np.isin(self.groups[rows], np.concatenate(chosen) if chosen else rng.permutation(groups)[:1])]
+        held_out = [*chosen, *spare] or rng.permutation(groups)[:1].tolist()
+        return rows[np.isin(self.groups[rows], held_out)], rows[np.isin(self.groups[rows], spare)]
 
     def _same_class(self, subject: str, tests: dict[str, np.ndarray]) -> np.ndarray:
         labels = self.corpus.labels
@@ -163,13 +181,17 @@ class Splitter:
             )
         return tests[peers[self._rng(subject).integers(len(peers))]]
 
-    def _deal(self, rows: np.ndarray, count: int, fewest: int = 2) -> list[np.ndarray]:
+    def _deal(self, rows: np.ndarray, count: int, repeat: int, fewest: int = 2) -> list[np.ndarray]:
         from sklearn import model_selection
 
         groups, classes = self._strata(rows)
         if not fewest <= count <= len(groups):
             raise UserError(f"{len(groups)} {self.unit} can't make {max(count, fewest)} folds. Lower protocol.folds.")
-        options = {"n_splits": count, "shuffle": True, "random_state": self.protocol.seed}
+        options = {
+            "n_splits": count,
+            "shuffle": True,
+            "random_state": (self.protocol.seed + repeat * REPEAT_STRIDE) % 2**32,
+        }
         row_classes = self._rarest_label(rows)
         with warnings.catch_warnings(action="ignore"):  # of classes with fewer members than folds
             if classes is None and len(groups) < len(rows) and np.bincount(row_classes).max() >= count:
@@ -208,6 +230,23 @@ class Splitter:
                     "leak into the test. Keep each subject on one side, or use --protocol loso or kfold. "
                     "If known voices are what you mean to test, give --subject none."
                 )
+
+
+def _even_out(strata: list[np.ndarray], rng: np.random.Generator) -> list[int]:
+    """Cut each class down to the size of the smallest, and return the subjects that are spared.
+
+    Holding a subject out leaves its class one short, and a new voice tends to the class with more voices, whatever
+    the class weights. So chance would score below a half. Evening out the rest needs no test label.
+    """
+    sizes = [len(stratum) for stratum in strata]
+    if len(sizes) > 2 and 2 * min(sizes) * len(sizes) < sum(sizes):  # one rare class must not starve all others
+        return []
+    spare: list[int] = []
+    for at, stratum in enumerate(strata):
+        if surplus := len(stratum) - min(sizes):
+            spare += rng.choice(stratum, surplus, replace=False).tolist()
+            strata[at] = np.setdiff1d(stratum, spare)
+    return spare
 
 
 @dataclass(frozen=True)

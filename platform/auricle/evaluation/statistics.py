@@ -1,4 +1,4 @@
-"""Intervals and paired tests, from a bootstrap over subjects (or files, where there are none)."""
+"""Scores with their intervals, and paired tests. Subjects are the sample, or files where there are none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,65 +6,80 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from auricle.evaluation.built_in_metrics import measure
+from auricle.evaluation import intervals
+from auricle.evaluation.built_in_metrics import ERRORS, measure
+from auricle.evaluation.intervals import UNKNOWN, Interval
 from auricle.evaluation.metrics import Metric
 from auricle.evaluation.predictions import Predictions
+from auricle.evaluation.resampling import Resampling, count_units, in_groups
+from auricle.evaluation.support import Support, Supports
 
-DRAWS = 1000
-ALPHA = 0.05
-_PROPORTIONS = ("accuracy", "balanced_accuracy", "recall", "f1", "roc_auc", "map", "average_precision")
+FEWEST_UNITS = 2  # one subject says nothing of how people differ
 
 Estimate = dict[str, float | None]
-
-
-def bootstrap_weights(units: int, draws: int = DRAWS) -> np.ndarray:
-    """[draws, units]: how often each draw takes each unit."""
-    rng = np.random.default_rng(0)
-    return np.stack([np.bincount(row, minlength=units) for row in rng.integers(units, size=(draws, units), dtype="i4")])
-
-
-def count_units(predictions: Predictions) -> int:
-    return len(np.unique(predictions.units))
 
 
 def number(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
-def interval(draws: np.ndarray, units: int) -> tuple[float, float]:
-    """The percentile interval, widened for a small sample as Student's t widens a normal one."""
-    draws = draws[np.isfinite(draws)]
-    if units < 2 or not len(draws):
-        return np.nan, np.nan
-    tail = special.ndtr(np.sqrt(units / (units - 1)) * special.stdtrit(units - 1, ALPHA / 2))
-    low, high = np.quantile(draws, [tail, 1 - tail])
-    return low, high
-
-
 def estimates(predictions: Predictions, only: str | None = None, own: Sequence[Metric] = ()) -> dict[str, Estimate]:
     """Each metric's mean over seeds, the 95% interval of that mean, and apart from it the seeds' deviation."""
-    units = count_units(predictions)
-    weights = np.r_[np.ones((1, units)), bootstrap_weights(units)]
-    measured = measure(predictions, weights, only) | {one.name: one.values(predictions, weights) for one in own}
-    found = {}
+    grouped, supports = in_groups(predictions), Supports(predictions)
+    units, found = count_units(grouped), {}
+    jackknife = Resampling.jackknife(units)
+    measured = measure(grouped, jackknife.weights, only)
+    recalls = [values[0].mean() for name, values in measured.items() if name.startswith("recall/")]
     for name, values in measured.items():
-        mean, (low, high) = values[0].mean(), interval(values[1:].mean(1), units)
-        kind, _, one_class = name.partition("/")
-        if kind in _PROPORTIONS:
-            # No draw can show an error that the sample lacks. A sample this size may miss this share of cases.
-            members = predictions.targets[:, predictions.task.classes.index(one_class)].sum() if one_class else None
-            missed = 1 - (ALPHA / 2) ** (1 / (members or len(predictions.targets)))
-            low, high = np.minimum(low, mean * (1 - missed)), np.maximum(high, mean + missed * (1 - mean))
-        spread = values[0].std(ddof=1) if values.shape[1] > 1 else np.nan
-        found[name] = {"mean": number(mean), "low": number(low), "high": number(high), "seed_std": number(spread)}
-    return found
+        mean, interval = values[0].mean(), UNKNOWN
+        if units >= FEWEST_UNITS and np.isfinite(mean):
+            parts = np.array(recalls) if name == "balanced_accuracy" and predictions.task.single_label else None
+            interval = _interval(name, mean, jackknife.variance(values.mean(1)), supports.of(name), parts)
+        found[name] = _estimate(values[0], interval)
+    return found | {metric.name: _users_estimate(metric, grouped, supports) for metric in own}
+
+
+def _estimate(by_seed: np.ndarray, interval: Interval) -> Estimate:
+    spread = by_seed.std(ddof=1) if len(by_seed) > 1 else np.nan
+    return dict(zip(("mean", "low", "high", "seed_std"), map(number, (by_seed.mean(), *interval, spread))))
+
+
+def _interval(name: str, mean: float, variance: float, support: Support, parts: np.ndarray | None) -> Interval:
+    if name == "r2":
+        low, high = intervals.of_error(1 - mean, variance, support, squared=True)
+        return 1 - high, 1 - low
+    if name in ERRORS:
+        return intervals.of_error(mean, variance, support, squared=name != "mae")
+    return intervals.of_share(mean, variance, support, parts)
+
+
+def _users_estimate(metric: Metric, grouped: Predictions, supports: Supports) -> Estimate:
+    """Where the metric has a worst and a best value, it is treated as a share of the way between them."""
+    bootstrap = Resampling.bootstrap(units := count_units(grouped))
+    values = metric.values(grouped, bootstrap.weights)
+    mean, variance = values[0].mean(), bootstrap.variance(values.mean(1))
+    if units < FEWEST_UNITS or not np.isfinite(mean):
+        return _estimate(values[0], UNKNOWN)
+    support, ends = _support(metric, supports), np.array([*metric.extremes(grouped), mean])
+    if not np.ptp(ends[:2]) > 0:
+        return _estimate(values[0], intervals.of_anything(mean, variance, support))
+    least, width = ends.min(), np.ptp(ends)
+    low, high = intervals.of_share((mean - least) / width, variance / width**2, support)
+    return _estimate(values[0], (least + low * width, least + high * width))
+
+
+def _support(metric: Metric, supports: Supports) -> Support:
+    """A user's metric may weigh the classes equally, and so is taken to."""
+    if metric.function is None:
+        return supports.of(metric.name)
+    return supports.of({"classes": "balanced_accuracy", "scores": "roc_auc", "rating": "mse"}[metric.takes])
 
 
 @dataclass(frozen=True)
 class Difference:
     mean: float
     error: float
-    freedom: int
+    freedom: float
 
     def bound(self, level: float) -> float:
         """The value that the true difference is below with probability `level`."""
@@ -72,23 +87,28 @@ class Difference:
 
     @property
     def p_value(self) -> float:
-        if not self.error:
-            return float(self.mean == 0)
+        if not self.mean or not np.isfinite([self.mean, self.error]).all():
+            return 1.0
         return float(2 * special.stdtr(self.freedom, -abs(self.mean / self.error)))
 
 
-def paired_difference(
-    first: Predictions, second: Predictions, metric: Metric, draws: int = DRAWS, count_seeds: bool = True
-) -> Difference:
+def paired_difference(first: Predictions, second: Predictions, metric: Metric) -> Difference:
     """`first` less `second` on the same rows. The error counts the choice of subjects and of seeds."""
-    units = count_units(first)
-    weights = np.r_[np.ones((1, units)), bootstrap_weights(units, draws)]
-    values = [metric.values(predictions, weights) for predictions in (first, second)]
-    gaps = values[0].mean(1) - values[1].mean(1)
-    if units < 2 or np.isfinite(gaps).sum() < 3:
+    pair = in_groups(first), in_groups(second)
+    units = count_units(pair[0])
+    resampling = Resampling.bootstrap(units) if metric.function else Resampling.jackknife(units)
+    values = [metric.values(predictions, resampling.weights) for predictions in pair]
+    gaps = np.round(values[0].mean(1) - values[1].mean(1), 12)  # a mean of three equal seeds is not quite that of ten
+    if units < FEWEST_UNITS or np.isnan(by_subjects := resampling.variance(gaps)) or np.isnan(gaps[0]):
         return Difference(gaps[0], np.inf, 1)
-    by_seeds = sum(one[0].var(ddof=1) / one.shape[1] for one in values if count_seeds and one.shape[1] > 1)
-    return Difference(gaps[0], np.sqrt(np.nanvar(gaps[1:]) * units / (units - 1) + by_seeds), units - 1)
+    by_seeds = sum(one[0].var(ddof=1) / one.shape[1] for one in values if one.shape[1] > 1)
+    # A few subjects can all agree by chance, so the error allows for one more, of the rarest class, who doesn't.
+    support = _support(metric, Supports(first))
+    dissent = min(abs(gaps[0]), support.reach if len(support.sizes) > 1 else np.inf) / support.smallest
+    # Scores move in steps, and Student's t doesn't. A correction for continuity adds half of the largest to the bounds.
+    step = 0.0 if metric.function else np.nanmax(np.abs(gaps[1:] - gaps[0]))
+    error = np.sqrt(by_subjects + by_seeds + dissent**2) + step / 2 / intervals.student(support)
+    return Difference(gaps[0], error, support.freedom)
 
 
 def holm(p_values: list[float]) -> list[float]:

@@ -11,7 +11,7 @@ import psutil
 from auricle import processor
 from auricle.corpus.corpus import Corpus
 from auricle.corpus.decoder import Decoder
-from auricle.evaluation.splits import Fold
+from auricle.evaluation.folds import Fold
 from auricle.features.spec import FeatureSpec
 from auricle.features.store import to_table
 from auricle.features.table import FeatureTable

@@ -6,14 +6,18 @@ from dataclasses import dataclass, field
 
 from auricle import console
 from auricle.evaluation.dataset import Dataset
-from auricle.evaluation.scoring import Fitted
-from auricle.evaluation.splits import FoldSeed
+from auricle.evaluation.fitted import Fitted
+from auricle.evaluation.folds import FoldSeed, fits_at
 from auricle.execution.executor import Executor, FitJob, FitRequest, Keeper
 from auricle.storage import keys
 from auricle.storage.records import Records
-from auricle.training.spec import Fit, FitResult, FitSpec
+from auricle.training.spec import FitResult, FitSpec
 
 Advance = Callable[[int], None]
+
+
+def _ignore(count: int) -> None:
+    """Progress that nobody watches."""
 
 
 @dataclass
@@ -36,6 +40,7 @@ class Fitter:
     executor: Executor
     keeper: Keeper | None = None
     log: FitLog = field(default_factory=FitLog)
+    batch: int | None = None  # of permutations
 
     def folder(self, spec: FitSpec) -> str:
         task, compute = spec.task, self.executor.compute
@@ -49,6 +54,7 @@ class Fitter:
             workers=compute.workers or 1,
             streamed=compute.streams(self.dataset),
             kept_as=[self.keeper.name, task.classes, task.coarse] if self.keeper else None,
+            batch=self.batch,
         )
 
     def keys(self, spec: FitSpec, places: list[FoldSeed]) -> list[str]:
@@ -60,16 +66,18 @@ class Fitter:
         results = map(FitResult.from_row, self._records(spec).read(set(self.keys(spec, places))))
         return {result.key: result for result in results if self._is_whole(result)}
 
-    def fit(self, spec: FitSpec, places: list[FoldSeed], title: str | None = None) -> Fitted:
+    def fit(
+        self, spec: FitSpec, places: list[FoldSeed], title: str | None = None, advance: Advance = _ignore
+    ) -> Fitted:
         """One spec at every place, all of which must succeed. With a `title`, progress is shown."""
-        with console.progress(title, len(places)) if title else nullcontext(lambda count: None) as advance:
-            (results,) = self.run([spec], places, advance)
+        with console.progress(title, len(places)) if title else nullcontext(advance) as shown:
+            (results,) = self.run([spec], places, shown)
         fitted = Fitted(self.dataset, spec.task, places, results, spec.training.checkpoint)
         fitted.require_success()
         return fitted
 
     def run(
-        self, specs: Sequence[FitSpec], places: list[FoldSeed], advance: Advance = lambda count: None, callers: int = 1
+        self, specs: Sequence[FitSpec], places: list[FoldSeed], advance: Advance = _ignore, callers: int = 1
     ) -> list[list[FitResult]]:
         """Each spec's result at each place. The missing fits of all specs train side by side."""
         found: dict[str, FitResult] = {}
@@ -105,10 +113,5 @@ class Fitter:
 
     def _request(self, spec: FitSpec, places: list[FoldSeed], found: dict[str, FitResult]) -> FitRequest:
         missing = {key: place for key, place in zip(self.keys(spec, places), places) if key not in found}
-        folds = {fold.key: fold for fold, _ in missing.values()}
-        chunks = {
-            key: [self.dataset.chunks_of(side) for side in (fold.train, fold.validation, fold.test)]
-            for key, fold in folds.items()
-        }
-        fits = [Fit(key, fold.name, seed, *chunks[fold.key]) for key, (fold, seed) in missing.items()]
+        fits = fits_at(self.dataset, missing)
         return FitRequest(FitJob(spec, self.dataset.chunk_targets(spec.task), self._records(spec), self.keeper), fits)

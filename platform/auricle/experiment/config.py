@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from auricle.corpus.chunks import Chunking
-from auricle.corpus.corpus import DataSettings
+from auricle.corpus.corpus import DataSettings, Names
+from auricle.evaluation.config import Scoring
 from auricle.evaluation.dataset import Dataset
 from auricle.evaluation.metrics import Metric
 from auricle.evaluation.splits import Protocol
@@ -49,6 +50,12 @@ class Sections(Settings):
     weights: str | None = None
     loss: str | None = None
     metrics: list[str] | str = []
+    covariates: Names = Field([], max_length=1000)
+    level: Any = None
+    positive: Any = None
+    operating_point: Any = None
+    by: Any = None
+    permutations: Any = None
     tracking: str | None = None
     data: Tree | None = None
     chunks: Tree | None = None
@@ -69,9 +76,11 @@ class Experiment:
     data: DataSettings
     chunks: Chunking
     inputs: dict[str, FeatureSpec]
+    covariates: tuple[str, ...]
     model: ModelConfig
     training: TrainingConfig
     protocol: Protocol
+    scoring: Scoring
     search: SearchSettings
     compute: Compute
     metrics: tuple[Metric, ...]  # the user's
@@ -80,7 +89,8 @@ class Experiment:
 
     def fit_spec(self, dataset: Dataset) -> FitSpec:
         table, task = dataset.table, self.model.task(dataset.corpus.task)
-        return FitSpec(self.model, self.training, table.inputs, table.widths, task, self.code, self.loss)
+        covariates = 0 if table.covariates is None else table.covariates.shape[1]
+        return FitSpec(self.model, self.training, table.inputs, table.widths, task, self.code, self.loss, covariates)
 
     def with_protocol(self, name: str) -> "Experiment":
         return replace(self, protocol=self.protocol.model_copy(update={"name": name}))
@@ -105,5 +115,7 @@ class Experiment:
             "model": {"name": self.model.name, **self.model.dump()},
             "training": self.training.dump(),
             "protocol": self.protocol.dump(),
+            **self.scoring.dump(),
+            **({"covariates": list(self.covariates)} if self.covariates else {}),
             **({"loss": function_name(self.loss)} if self.loss else {}),
         }

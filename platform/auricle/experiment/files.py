@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from pydantic import Field
 
 from auricle.errors import UserError
+from auricle.evaluation.config import Level
 from auricle.experiment.layers import expand
 from auricle.settings import Settings, Tree, read_yaml
 
@@ -24,7 +24,7 @@ class Column(Settings):
 
     name: str
     metric: str
-    level: Literal["chunk", "recording"] = "recording"
+    level: Level | None = None  # by default, the run's
     set: Tree = {}
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from auricle.corpus.chunks import Chunking
 from auricle.corpus.corpus import DataSettings
+from auricle.corpus.task import Task
 from auricle.errors import UserError, choose_from
+from auricle.evaluation.config import Scoring
 from auricle.evaluation.metrics import METRICS
 from auricle.evaluation.splits import Protocol
 from auricle.execution.executor import Compute
@@ -89,18 +91,29 @@ def resolve(given: list[Tree]) -> Experiment:
         preset=top.preset,
         seeds=top.seeds,
         tracking=top.tracking,
-        data=DataSettings.parse(top.data, "data"),
+        data=_data(top, model),
         chunks=chunks,
         inputs={name: _input(name, need, layers, top, chunks, model) for name, need in needs.items()},
+        covariates=tuple(dict.fromkeys(name.strip() for name in top.covariates)),
         model=model,
         training=TrainingConfig.parse(top.training, "training"),
         protocol=Protocol.parse(top.protocol, "protocol"),
+        scoring=Scoring.parse(top.model_dump(include=set(Scoring.model_fields), exclude_none=True), ""),
         search=search,
         compute=Compute.parse(top.compute, "compute"),
         metrics=tuple(metric for metric in metrics if metric.function),
         loss=loss,
         code=fit_code(model, loss),
     )
+
+
+def _data(top: Sections, model: ModelConfig) -> DataSettings:
+    """A model that learns either classes or a rating learns the rating, if that alone was named."""
+    data = DataSettings.parse(top.data, "data")
+    if data.label is not None or (data.rating or "none").lower() == "none":
+        return data
+    learnt = model.task(Task(("a", "b"), rating=True))
+    return data if learnt.classes and learnt.rating else data.model_copy(update={"label": "none"})
 
 
 def _input(

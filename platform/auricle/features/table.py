@@ -25,6 +25,7 @@ class Column:
 
 
 Columns = dict[str, Column]
+COVARIATES = "table columns"  # the input that holds them; no model names one so
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class FeatureTable:
     starts: np.ndarray  # [chunks], seconds into the recording
     unmatched: dict[int, str]  # recordings that have no chunks because their inputs don't line up, and why
     read: Callable[[str], list[np.ndarray]]  # a shard's values
+    covariates: np.ndarray | None = None  # [recordings, width]
 
     @classmethod
     def join(
@@ -99,6 +101,9 @@ class FeatureTable:
                 if spec.form == "statistics":
                     values = values[[STATISTICS.index(statistic) for statistic in spec.statistics]].reshape(1, -1)
                 column.values[column.offsets[at] : column.offsets[at + 1]] = values
+        if self.covariates is not None:
+            never = np.zeros(len(rows), np.float32)
+            columns[COVARIATES] = Column(self.covariates[self.recording[rows]], np.arange(len(rows) + 1), never, never)
         return columns
 
 

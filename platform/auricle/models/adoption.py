@@ -49,7 +49,7 @@ def _config_for(model: Any, name: str | None) -> type[ModelConfig]:
     if hasattr(kind, "fit") and hasattr(kind, "get_params"):
         return _from_estimator(model() if model is kind else model, name or _name_of(kind))
     raise UserError(
-        f"The model {model!r} is of no kind that Auricle can train. Give a model's name, a scikit-learn classifier, "
+        f"The model {model!r} is of no kind that Auricle can train. Give a model's name, a scikit-learn estimator, "
         "a PyTorch Geometric module, or a subclass of auricle.models.ModelConfig."
     )
 
@@ -62,11 +62,12 @@ def _name_of(kind: type) -> str:
 def _from_estimator(estimator: Any, name: str) -> type[ModelConfig]:
     from sklearn.base import clone, is_regressor
 
-    if hasattr(estimator, "__sklearn_tags__") and is_regressor(estimator):
-        raise UserError(f"{type(estimator).__name__} is a regressor, but labels are classes. Give a classifier.")
     if not hasattr(estimator, "predict"):
-        raise UserError(f"{type(estimator).__name__} can't predict. Give a classifier, or a Pipeline that ends in one.")
-    return _subclass(FromEstimator, name, estimator.get_params(), template=clone(estimator))
+        raise UserError(
+            f"{type(estimator).__name__} can't predict. Give a classifier, a regressor, or a Pipeline that ends in one."
+        )
+    regresses = hasattr(estimator, "__sklearn_tags__") and is_regressor(estimator)
+    return _subclass(FromEstimator, name, estimator.get_params(), template=clone(estimator), regresses=regresses)
 
 
 def _from_class(kind: type, name: str) -> type[ModelConfig]:

@@ -1,7 +1,7 @@
 """What a model is: settings that name its inputs and targets, and build a network."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 from auricle.corpus.task import Task
 from auricle.plugins import Component, Registry
@@ -9,6 +9,7 @@ from auricle.settings import Tree
 from auricle.storage.own_code import is_own
 
 if TYPE_CHECKING:
+    import numpy as np
     from torch import nn
 
 
@@ -36,8 +37,12 @@ class ModelConfig(Component):
         return {"audio": Need()}
 
     def task(self, available: Task) -> Task:
-        """The part of a corpus's targets that the model learns."""
-        return available.keep()
+        """The part of a corpus's targets that the model learns: the classes, or where there are none, the rating."""
+        return available.keep(rating=not available.classes)
+
+    def settled(self, task: Task, labels: "np.ndarray") -> Self:
+        """With any setting that the 0/1 labels of all training rows decide."""
+        return self
 
     def loss_weights(self) -> tuple[float, float, float]:
         """For the classes, the coarse classes and the rating."""

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from auricle.corpus.task import Task
 from auricle.models.baselines.classical import Classical
 
 
@@ -11,6 +12,13 @@ class FromEstimator(Classical):
     """Its settings are the estimator's parameters, by scikit-learn's names for them."""
 
     template: ClassVar[Any]
+    regresses: ClassVar[bool]
+
+    def task(self, available: Task) -> Task:
+        return available.keep(classes=not self.regresses, rating=self.regresses)
+
+    def ratings(self, known: np.ndarray, ratings: np.ndarray, asked: np.ndarray, seed: int) -> np.ndarray:
+        return np.ravel(self.estimator(seed).fit(known, ratings).predict(asked))
 
     def estimator(self, seed: int) -> Any:
         from sklearn.base import clone
@@ -29,7 +37,7 @@ class FromEstimator(Classical):
 
     def notes(self) -> list[str]:
         _, last = _last_step(self.estimator(0))
-        if _weighs_classes(last) or _takes_weights(last):
+        if self.regresses or _weighs_classes(last) or _takes_weights(last):
             return []
         return [f"{type(last).__name__} takes no sample weights, so its classes are not balanced."]
 

@@ -4,7 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -65,6 +65,14 @@ def drawing(
         canvas = Canvas(size, dpi=130, layout="constrained")
         yield canvas.subplots(1, panels, squeeze=False)[0]
     figures.append(Figure(name, caption, canvas))
+
+
+def stating(level: str, figures: list[Figure]) -> list[Figure]:
+    """In the picture too, which may be pasted without its caption."""
+    with _styled():
+        for figure in figures:
+            figure.canvas.suptitle(level.capitalize(), x=0.01, ha="left", color="dimgrey", size=9)
+    return [replace(figure, caption=f"{figure.caption} {level.capitalize()}.") for figure in figures]
 
 
 def heat_map(axes: Any, values: Any, columns: list[str], rows: list[str], **style: Any) -> None:

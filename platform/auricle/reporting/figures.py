@@ -7,9 +7,11 @@ import numpy as np
 from sklearn import metrics
 
 from auricle.evaluation.predictions import Predictions
+from auricle.evaluation.record import RunRecord
 from auricle.evaluation.runs import Run
-from auricle.reporting.canvas import Figure, drawing, heat_map, short
+from auricle.reporting.canvas import Figure, drawing, heat_map, short, stating
 from auricle.reporting.search_figures import draw_search
+from auricle.reporting.study_figures import draw_study
 
 MOST_CURVES = 10
 MOST_NAMED = 80
@@ -18,8 +20,16 @@ _CURVES = {"roc": "ROC", "precision_recall": "precision-recall"}
 
 def draw(run: Run, curves_apart: bool = False) -> list[Figure]:
     """With `curves_apart`, the ROC and the precision-recall curves are a figure each."""
-    figures: list[Figure] = []
-    predictions, record = run.read_predictions(), run.record
+    record = run.record
+    return [
+        *stating(f"by {run.level}", _of_predictions(run, curves_apart)),
+        *stating("by recording", _of_subjects(run)),
+        *stating("by chunk", _of_fits(record, bool(run.task.classes))),
+    ]
+
+
+def _of_predictions(run: Run, curves_apart: bool) -> list[Figure]:
+    figures, predictions, record = list[Figure](), run.read_predictions(), run.record
     if run.task.single_label:
         _confusion(figures, predictions)
     if run.task.classes:
@@ -30,22 +40,32 @@ def draw(run: Run, curves_apart: bool = False) -> list[Figure]:
             axes.scatter(predictions.targets[:, -1], predictions.scores[..., -1].mean(0), s=10, alpha=0.6)
             axes.axline((middle := predictions.targets[:, -1].mean(), middle), slope=1, color="grey", linewidth=0.8)
             axes.set(xlabel="Given", ylabel="Predicted")
-    if record["by_subject"]:
-        _subjects(figures, record["by_subject"], bool(run.task.classes))
-    if record["curves"]:
-        _training(figures, record["curves"], bool(run.task.classes))
+    draw_study(figures, record)
     if "search" in record:
         draw_search(figures, record["search"])
     if record["experiment"]["model"]["name"] == "hgrl" and run.task.outputs > 1:
         _correlations(figures, predictions)
+    return figures
+
+
+def _of_subjects(run: Run) -> list[Figure]:
+    figures: list[Figure] = []
+    if run.record["by_subject"]:
+        _subjects(figures, run.record["by_subject"], bool(run.task.classes))
+    return figures
+
+
+def _of_fits(record: RunRecord, classifies: bool) -> list[Figure]:
+    figures: list[Figure] = []
+    if record["curves"]:
+        _training(figures, record["curves"], classifies)
     _details(figures, record["details"])
     return figures
 
 
 def _confusion(figures: list[Figure], predictions: Predictions) -> None:
-    classes, own = list(predictions.task.classes), predictions.task.class_columns
-    said = predictions.scores[..., own].argmax(-1)
-    truth = np.broadcast_to(predictions.targets[:, own].argmax(-1), said.shape)
+    classes, said = list(predictions.task.classes), predictions.decisions.argmax(-1)
+    truth = np.broadcast_to(predictions.truth.argmax(-1), said.shape)
     shares = metrics.confusion_matrix(truth.ravel(), said.ravel(), labels=range(len(classes)), normalize="true")
     with drawing(
         figures, "confusion", "Confusion matrix: the share of each true class, over all seeds.", size=(4.6, 4)
@@ -66,9 +86,11 @@ def _confusion(figures: list[Figure], predictions: Predictions) -> None:
 
 
 def _ranking_curves(figures: list[Figure], predictions: Predictions, kinds: list[str]) -> None:
-    classes, truth = predictions.task.classes, predictions.targets[:, predictions.task.class_columns] > 0.5
+    classes, truth = predictions.task.classes, predictions.truth
     usable = [at for at in np.argsort(-truth.sum(0), kind="stable") if 0 < truth[:, at].sum() < len(truth)]
     which = f"the {MOST_CURVES} commonest classes" if len(usable) > MOST_CURVES else "each class"
+    if (positive := predictions.task.positive) is not None and classes.index(positive) in usable:
+        usable, which = [classes.index(positive)], positive
     caption = (
         f"The {' and '.join(map(_CURVES.__getitem__, kinds))} curves of {which} against the rest, pooled over seeds."
     )

@@ -1,8 +1,9 @@
 """A methods paragraph, from what a run recorded."""
 
+from auricle.errors import listing
+from auricle.evaluation.config import OperatingPoint
 from auricle.evaluation.record import RunRecord
 from auricle.evaluation.runs import Run
-from auricle.evaluation.statistics import DRAWS
 from auricle.reporting.tables import metric_title
 from auricle.settings import Tree
 from auricle.storage.provenance import Provenance
@@ -17,7 +18,10 @@ _PROTOCOLS = {
 }
 _HEADLINES = {
     "test split": "The search saw validation data only, and only its winner was scored on the test split.",
-    "bias corrected": "The score allows for that selection by bootstrap bias correction (Tsamardinos et al. 2018).",
+    "bias corrected": (
+        "The score allows for that selection by choosing among the trials on random parts of the sample and scoring "
+        "on the rest, after Tsamardinos et al. (2018)."
+    ),
     "nested": "Each outer fold had a search of its own, on its training data.",
 }
 
@@ -55,7 +59,10 @@ def methods(run: Run) -> str:
     experiment, data, training = record["experiment"], record["data"], record["experiment"]["training"]
     unit = "recording" if data["subjects"] is None else "subject"
     encoders = " and ".join(dict.fromkeys(map(_encoder, experiment["inputs"].values())))
-    protocol = _PROTOCOLS[experiment["protocol"]["name"]].format(unit=unit, **data)
+    protocol = _PROTOCOLS[experiment["protocol"]["name"]].format(
+        **data | {"unit": unit, "folds": data["folds"] // data["repeats"]}
+    )
+    protocol += f", repeated {data['repeats']} times," * (data["repeats"] > 1)
     if record["kind"] == "train" and experiment["protocol"]["name"] != "split":
         protocol = f"one held-out fold ({data['tested']} recordings)"
     chunks = experiment["chunks"]
@@ -83,8 +90,46 @@ def methods(run: Run) -> str:
             f"Settings were chosen by {metric_title(search['metric']).lower()} among {len(search['trials'])} trials "
             f"proposed by TPE (Optuna {record['versions']['optuna']}){raced}. {_HEADLINES[search['headline']]}"
         )
-    sentences.append(
-        f"Metrics were computed on pooled held-out predictions and averaged over seeds, with 95% intervals from "
-        f"{DRAWS:,} bootstrap resamples of {unit}s."
-    )
+    sentences += [_scoring(run, unit), *_screening(record), *_controls(record, unit)]
     return " ".join([*sentences, *_software(record), *record["notes"]])
+
+
+def _scoring(run: Run, unit: str) -> str:
+    if run.is_before_format_3:
+        method = f"1,000 bootstrap resamples of {unit}s"
+    else:
+        method = f"a jackknife over {unit}s" + " (Korn and Graubard 1998)" * bool(run.task.classes)
+    averaged = "A subject's recordings' scores were averaged. " if run.level == "subject" else ""
+    return (
+        f"{averaged}Metrics were computed by {run.level} on pooled held-out predictions and averaged over seeds, "
+        f"with 95% intervals from {method}."
+    )
+
+
+def _screening(record: RunRecord) -> list[str]:
+    if "calibration" not in record:
+        return []
+    sentences = [f"The positive class was {record['task']['positive']}."]
+    if record["calibration"]["calibrated"]:
+        point = record.get("operating_point")
+        threshold = (
+            f", and the threshold was set for {OperatingPoint(point['measure'], point['target'])}," if point else ""
+        )
+        sentences.append(
+            f"Probabilities were calibrated by Platt's method{threshold} in an inner cross-validation that left out "
+            "each fold's test rows."
+        )
+    return sentences
+
+
+def _controls(record: RunRecord, unit: str) -> list[str]:
+    sentences = []
+    if columns := record["experiment"].get("covariates"):
+        sentences.append(f"The model's inputs included {listing(columns)} from the label table.")
+    if test := record.get("permutation"):
+        repeated = "search" if "search" in record else "evaluation"
+        sentences.append(
+            f"The whole {repeated} was repeated on {test['permutations']} permutations of the labels by {unit} "
+            f"(p = {test['p_value']:.3g})."
+        )
+    return sentences

@@ -5,11 +5,13 @@ import base64
 import jinja2
 import numpy as np
 
-from auricle.evaluation.predictions import named
+from auricle.evaluation.frames import first_pass, from_frame, named
+from auricle.evaluation.predictions import decide
 from auricle.evaluation.runs import Run
 from auricle.evaluation.scoring import row_scores
 from auricle.reporting.canvas import Figure
 from auricle.reporting.methods import methods
+from auricle.reporting.sections import sections
 from auricle.reporting.tables import ScoreTable, best_trials, metric_title, show, spread
 from auricle.settings import Tree, flatten
 
@@ -17,12 +19,14 @@ WORST = 15
 
 
 def worst_recordings(run: Run) -> list[Tree]:
-    predictions, task = run.read_predictions(), run.task
-    rows, mean = run.read_table("predictions").query("seed == 0"), predictions.scores.mean(0)
+    table, task = run.read_table("recordings"), run.task
+    rows, predictions = first_pass(table), from_frame(table, task)
+    mean, truth = predictions.scores.mean(0), predictions.truth
+    said = decide(task, mean, None if predictions.thresholds is None else predictions.thresholds.mean(0))
     scores, errors = row_scores(predictions), np.abs(mean - predictions.targets)[:, : len(task.classes) or None].sum(1)
 
-    def text(values: np.ndarray) -> str:
-        (name,) = named(task, values[None])
+    def text(members: np.ndarray, values: np.ndarray) -> str:
+        (name,) = named(task, members[None])
         classes = ", ".join(name) or "none" if isinstance(name, list) else name
         return "; ".join(filter(None, [classes, f"{values[-1]:.2f}" if task.rating else None]))
 
@@ -30,8 +34,8 @@ def worst_recordings(run: Run) -> list[Tree]:
         {
             "file": rows["file"].iloc[at],
             "subject": rows["subject"].fillna("").iloc[at],
-            "given": text(predictions.targets[at]),
-            "predicted": text(mean[at]),
+            "given": text(truth[at], predictions.targets[at]),
+            "predicted": text(said[at], mean[at]),
             "score": f"{scores[at]:.2f}",
         }
         for at in np.lexsort((-errors, scores))[:WORST]
@@ -48,5 +52,11 @@ def render(runs: list[Run], figures: dict[str, list[Figure]], table: ScoreTable,
         "metric_title": metric_title,
         "base64": lambda content: base64.b64encode(content).decode(),
     }
-    pages.globals |= {"methods": methods, "worst": worst_recordings, "best_trials": best_trials, "flatten": flatten}
+    pages.globals |= {
+        "methods": methods,
+        "worst": worst_recordings,
+        "best_trials": best_trials,
+        "flatten": flatten,
+        "sections": sections,
+    }
     return pages.get_template("report.html").render(runs=runs, figures=figures, table=table, comparison=comparison)

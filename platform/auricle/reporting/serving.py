@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from auricle.corpus.media import Recording
-from auricle.evaluation.predictions import score_frame
+from auricle.evaluation.frames import score_frame
 from auricle.inference.saved import SavedModel
 
 

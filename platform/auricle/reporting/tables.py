@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from auricle.corpus.values import spreadsheet_text
+from auricle.errors import UserError
 from auricle.evaluation.record import RunRecord, SearchRecord
 from auricle.evaluation.runs import Run
 from auricle.experiment.files import Column
@@ -17,6 +18,12 @@ _TITLES = {
     "f1": "F-score",
     "roc_auc": "ROC-AUC",
     "map": "mAP",
+    "recall": "Recall",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "brier": "Brier score",
     "r2": "R2",
     "mse": "MSE",
     "mae": "MAE",
@@ -63,9 +70,12 @@ def metric_columns(results: list[RunRecord]) -> tuple[Column, ...]:
 def table_cells(column: Column, result: RunRecord) -> dict[str, Tree | None]:
     if column.metric == "parameters":
         return {column.name: {"mean": result["parameters"]} if result["parameters"] else None}
+    level = column.level or result["level"]
+    if level not in result["levels"]:
+        raise UserError(f"The column {column.name!r} is by subject, which needs subjects with one label each.")
     if column.metric == "recall":
-        return {f"{name} {column.name}": found["recall"] for name, found in result["by_class"][column.level].items()}
-    return {column.name: result["levels"][column.level].get(column.metric)}
+        return {f"{name} {column.name}": found["recall"] for name, found in result["by_class"][level].items()}
+    return {column.name: result["levels"][level].get(column.metric)}
 
 
 def latex_text(text: str) -> str:
@@ -83,16 +93,22 @@ class ScoreTable:
     runs: list[str]
     rows: dict[str, list[Tree | None]]  # for each metric or class, each run's estimate
     notes: list[str]
+    levels: list[str]  # of each run
+
+    @property
+    def level(self) -> str:
+        return ", ".join(self.levels) + " in turn" if len(set(self.levels)) > 1 else self.levels[0]
 
     def csv(self) -> str:
         text = io.StringIO()
         writer, parts = csv.writer(text), ("mean", "low", "high", "seed_std")
-        writer.writerow(["run", "measure", *parts, "notes"])
+        notes = spreadsheet_text(" ".join(self.notes))
+        writer.writerow(["run", "measure", *parts, "notes", "level"])
         for at, run in enumerate(self.runs):
             for name, cells in self.rows.items():
                 if cell := cells[at]:
                     texts = map(spreadsheet_text, (run, name))
-                    writer.writerow([*texts, *map(cell.get, parts), spreadsheet_text(" ".join(self.notes))])
+                    writer.writerow([*texts, *map(cell.get, parts), notes, self.levels[at]])
         return "\ufeff" + text.getvalue()  # Excel needs the mark to read UTF-8
 
     def latex(self) -> str:
@@ -101,7 +117,7 @@ class ScoreTable:
             " & ".join(map(latex_text, row)) + r" \\"
             for row in [["", *self.runs], *([name, *map(show, cells)] for name, cells in self.rows.items())]
         )
-        caption = latex_text(" ".join(["Means over seeds with 95% intervals.", *self.notes]))
+        caption = latex_text(" ".join([f"Means over seeds with 95% intervals, by {self.level}.", *self.notes]))
         lines = [
             r"\begin{table}",
             r"\centering",
@@ -111,25 +127,38 @@ class ScoreTable:
         return "\n".join([*lines, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table}", ""])
 
 
+def _measures(run: Run) -> tuple[dict[str, Tree], dict[str, Tree]]:
+    """The run's scores with what they have to beat, and those of its classes and subgroups."""
+    record, lead = run.record, next(iter(run.metrics))
+    title, mark = metric_title(lead), ", uncorrected" if "uncorrected" in record else ""
+    main = {metric_title(name): found for name, found in run.metrics.items()}
+    if mark:
+        main[f"{title}{mark}"] = record["uncorrected"][lead]
+    main |= {f"{title} by {level}": found[lead] for level, found in run.honest_levels.items() if level != run.level}
+    for found in record["confounds"]:
+        if found["suspect"]:
+            main[f"{metric_title(found['metric'])} of {found['column']} alone"] = found | {"mean": found["score"]}
+    if found := record.get("covariates", {}):
+        main[f"{metric_title(found['metric'])} of the covariates alone"] = found["alone"]
+        main["Gain from the sound"] = found["gain"] | {"mean": found["gain"]["difference"]}
+    if found := record.get("permutation", {}):
+        main[f"{metric_title(found['metric'])} of permutations"] = found["chance"]
+        main["Permutation p"] = {"mean": found["p_value"]}
+    parts = {f"{name} recall{mark}": found["recall"] for name, found in record["by_class"][run.level].items()}
+    for column, groups in record.get("subgroups", {}).items():
+        parts |= {f"{title}, {column} {group}{mark}": found[lead] for group, found in groups.items()}
+    return main, parts
+
+
 def score_table(runs: list[Run]) -> ScoreTable:
-    columns = []
-    for run in runs:
-        record, corrected = run.record, "uncorrected" in run.record
-        column = {metric_title(name): found for name, found in run.metrics.items()}
-        lead, mark = next(iter(run.metrics)), ", uncorrected" if corrected else ""
-        column |= {f"{metric_title(lead)}, uncorrected": record["uncorrected"][lead]} if corrected else {}
-        column |= {
-            f"{metric_title(lead)} by {level}{mark}": found[lead]
-            for level, found in record["levels"].items()
-            if level != "recording"
-        }
-        column |= {f"{name} recall{mark}": found["recall"] for name, found in record["by_class"]["recording"].items()}
-        columns.append(column)
-    listed = dict.fromkeys(name for column in columns for name in column)
-    names = sorted(listed, key=lambda name: " recall" in name)
-    notes = list(dict.fromkeys(note for run in runs for note in run.record["notes"]))
+    measures = list(map(_measures, runs))
+    names = dict.fromkeys(name for kind in zip(*measures) for own in kind for name in own)
+    columns = [main | parts for main, parts in measures]
     return ScoreTable(
-        [run.name for run in runs], {name: [column.get(name) for column in columns] for name in names}, notes
+        runs=[run.name for run in runs],
+        rows={name: [column.get(name) for column in columns] for name in names},
+        notes=list(dict.fromkeys(note for run in runs for note in run.record["notes"])),
+        levels=[run.level for run in runs],
     )
 
 

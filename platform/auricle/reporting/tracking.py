@@ -70,10 +70,16 @@ def _trial_points(metric: str, trial: Tree) -> Points:
 def _run_points(run: Run) -> Points:
     record = run.record
     points = _estimate_points(record["metrics"]) + _estimate_points(record.get("uncorrected", {}), "uncorrected_")
-    for level in set(record["levels"]) - {"recording"}:
-        points += [(f"{level}/{name}", found["mean"], 0) for name, found in record["levels"][level].items()]
-    for name, recalls in record["by_class"]["recording"].items():
-        points += [(f"{kind}/{_key(name)}", value["mean"], 0) for kind, value in recalls.items()]
+    for level in set(run.honest_levels) - {run.level}:
+        points += [(f"{level}/{name}", found["mean"], 0) for name, found in run.honest_levels[level].items()]
+    for name, own in record["by_class"][run.level].items():
+        points += [(f"{kind}/{_key(name)}", value["mean"], 0) for kind, value in own.items()]
+    lead = next(iter(run.metrics))
+    for column, groups in record.get("subgroups", {}).items():
+        points += [(f"subgroup/{_key(column)}/{_key(group)}", own[lead]["mean"], 0) for group, own in groups.items()]
+    points += [(f"confound/{_key(one['column'])}", one["score"], 0) for one in record["confounds"] if one["suspect"]]
+    if "permutation" in record:
+        points.append(("permutation_p_value", record["permutation"]["p_value"], 0))
     return points + _curve_points(record["curves"])
 
 

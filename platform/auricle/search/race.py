@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from auricle.evaluation.folds import FoldSeed
 from auricle.evaluation.metrics import Metric
 from auricle.evaluation.predictions import Predictions, pool_chunks
 from auricle.evaluation.scoring import mean_curves
-from auricle.evaluation.splits import FoldSeed
 from auricle.execution.fitter import Fitter
 from auricle.experiment.config import Experiment
 from auricle.search.racing import RaceSchedule, Trial, joined
@@ -24,7 +24,8 @@ class Rung:
     score: float = np.nan  # of all these fits as one sample
     seed_scores: list[float] = field(default_factory=list)  # of the seeds that have met every fold
     curves: dict[str, list[float]] = field(default_factory=dict)
-    predictions: list[Predictions] = field(default_factory=list)  # each fit's
+    predictions: list[Predictions] = field(default_factory=list)  # each fit's, at the level of the search
+    chunks: list[Predictions] = field(default_factory=list)  # and at that of chunks
 
 
 @dataclass(frozen=True)
@@ -54,20 +55,21 @@ class Race:
     def _rung(self, spec: FitSpec, results: list[FitResult]) -> Rung:
         if error := next((result.error for result in results if result.error), None):
             return Rung(len(results), error)
-        own, folds = [self._predictions(spec, *pair) for pair in zip(self.places, results)], self.schedule.folds
+        chunks, folds = [self._chunks(spec, *pair) for pair in zip(self.places, results)], self.schedule.folds
+        own = [fit.at_level(self.experiment.scoring.level) for fit in chunks]
         seed_scores = [self._score(own[at : at + folds]) for at in range(0, len(own) - folds + 1, folds)]
         if not np.isfinite(seed_scores).all():
             return Rung(len(results), f"{self.metric.name} is undefined on these folds")
         score = float(np.mean(seed_scores)) if len(own) % folds == 0 else self._score(own, partial=True)
-        return Rung(len(results), None, score, seed_scores, mean_curves(results), own)
+        return Rung(len(results), None, score, seed_scores, mean_curves(results), own, chunks)
 
     def _score(self, fits: list[Predictions], partial: bool = False) -> float:
         return self.metric.values(joined(fits), strict=not partial).item()
 
-    def _predictions(self, spec: FitSpec, place: FoldSeed, result: FitResult) -> Predictions:
-        """For the fit's recordings. Coarse classes are left out, since trials may differ in them."""
+    def _chunks(self, spec: FitSpec, place: FoldSeed, result: FitResult) -> Predictions:
+        """Coarse classes are left out, since trials may differ in them."""
         chunks = pool_chunks(self.fitter.dataset, spec.task, [place], [result], spec.training.checkpoint)
-        return chunks.averaged(chunks.rows).without_coarse()
+        return chunks.without_coarse()
 
     def trial_at(self, number: int, parameters: Tree, rung: Rung) -> Trial:
         if rung.error:

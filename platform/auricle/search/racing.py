@@ -12,7 +12,8 @@ import numpy as np
 
 from auricle.evaluation.metrics import Metric
 from auricle.evaluation.predictions import Predictions
-from auricle.evaluation.statistics import paired_difference
+from auricle.evaluation.resampling import Resampling, count_units, in_groups
+from auricle.evaluation.statistics import Difference
 from auricle.settings import Tree
 
 RACE_DRAWS = 200
@@ -79,11 +80,14 @@ def judge(schedule: RaceSchedule, metric: Metric, own: list[Predictions], rival:
         for fold in range(schedule.folds)
     ]
     paired = [by_fold[at % schedule.folds] for at in range(len(own))]
-    gap = paired_difference(joined(own), joined(paired), metric, RACE_DRAWS, count_seeds=False)
+    pair = in_groups(joined(own)), in_groups(joined(paired))
+    bootstrap = Resampling.bootstrap(units := count_units(pair[0]), RACE_DRAWS)
+    ours, theirs = (metric.values(side, bootstrap.weights).mean(1) for side in pair)
+    gaps = ours - theirs
     # Only the fits still to come are in doubt.
-    doubt = gap.error * np.sqrt(1 - len(own) / schedule.all_fits)
-    lead = replace(gap, mean=metric.sign * gap.mean, error=doubt)
-    return Verdict(bool(lead.bound(schedule.confidence) < 0), float(gap.mean))
+    doubt = np.sqrt(bootstrap.variance(gaps) * (1 - len(own) / schedule.all_fits))
+    lead = Difference(metric.sign * gaps[0], doubt, units - 1)
+    return Verdict(bool(lead.bound(schedule.confidence) < 0), float(gaps[0]))
 
 
 def joined(parts: list[Predictions]) -> Predictions:

@@ -1,21 +1,23 @@
 """Searching a space and choosing its winner, in a way that the protocol's score can be honest about."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from auricle import console
 from auricle.errors import Damaged, RunFailed
+from auricle.evaluation.built_in_metrics import SCREENING
+from auricle.evaluation.config import Level
+from auricle.evaluation.fitted import Fitted
+from auricle.evaluation.folds import Fold, fold_seeds
 from auricle.evaluation.metrics import Metric
-from auricle.evaluation.predictions import Predictions
 from auricle.evaluation.record import Headline, SearchRecord
-from auricle.evaluation.scoring import Fitted
-from auricle.evaluation.splits import Fold, Split, class_balanced_order, fold_seeds
+from auricle.evaluation.splits import Split, class_balanced_order
 from auricle.execution.fitter import Fitter
 from auricle.experiment.config import Experiment
-from auricle.search.correction import completed
+from auricle.search.correction import Contest
 from auricle.search.race import Race
 from auricle.search.racing import RaceSchedule, Trial, ranked
 from auricle.search.space import Space
@@ -36,8 +38,7 @@ class Selection:
     fitted: Fitted  # the winner's fits
     metric: Metric
     record: SearchRecord
-    # Every trial on the folds that the winner is scored on, if it was chosen on those.
-    contenders: list[Predictions] = field(default_factory=list)
+    contest: Contest | None = None  # if it was chosen on the folds that it is scored on
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class Search:
     metric: Metric
     fitter: Fitter
     split: Split
+    on_tune: bool = True  # or else one trial after another, though their fits still run side by side
+
+    @property
+    def level(self) -> Level:
+        return self.experiment.scoring.level
 
     @property
     def winner_seeds(self) -> int:
@@ -64,10 +70,18 @@ class Search:
             fits=self.fitter.folder(self.experiment.fit_spec(self.fitter.dataset)),
             folds=[fold.key for fold in self.split.folds],
             space=self.space.dump(),
-            settings=self.experiment.search.dump() | {"protocol": self.experiment.protocol.dump()},
-            metric=Code.of(self.metric).users if self.metric.function else self.metric.name,
+            settings=self.experiment.search.dump() | {"protocol": self.experiment.protocol.dump(), "level": self.level},
+            metric=Code.of(self.metric).users if self.metric.function else self._metric_key(),
             seeds=self.winner_seeds,
             checkpoint=self.experiment.training.checkpoint,
+        )
+
+    def _metric_key(self) -> str:
+        """A sensitivity is that of one class."""
+        return (
+            f"{self.metric.name}/{self.experiment.scoring.positive}"
+            if self.metric.name in SCREENING
+            else self.metric.name
         )
 
     def select(self, on_trial: Callable[[Tree], None]) -> Selection:
@@ -76,11 +90,13 @@ class Search:
             return self._nested(on_trial)
         if self.experiment.protocol.name == "split":  # no trial is so much as shown the test rows
             (fold,) = self.split.folds
-            study = self._study([Fold("validation", fold.train, fold.validation, fold.validation)], on_trial)
+            study = self._study([replace(fold, name="validation", test=fold.validation)], on_trial)
             return self._with_winner(study, "test split")
         study = self._study(self.split.folds, on_trial)
-        fits = [study.predictions[trial.number] for trial in study.trials if trial.state != "failed"]
-        return replace(self._with_winner(study, "bias corrected"), contenders=completed(fits, len(self.split.folds)))
+        scored = [trial.number for trial in study.trials if trial.state != "failed"]
+        chunks, winner = [study.reached[number].chunks for number in scored], scored.index(self._winner(study).number)
+        contest = Contest(chunks, len(self.split.folds), winner, self.metric, self.level)
+        return replace(self._with_winner(study, "bias corrected"), contest=contest)
 
     def _with_winner(self, study: Study, headline: Headline) -> Selection:
         winner = self._winner(study)
@@ -112,14 +128,14 @@ class Search:
         title = "Trials" if outer_fold is None else f"Trials in fold {outer_fold}"
         with console.progress(title, None if budget.trials == MOST_TRIALS else budget.trials) as advance:
             study = Study(race, self.space, budget, partial(_announce, on_trial, advance, outer_fold))
-            _run_trials(study)
+            _run_trials(study, self.on_tune)
         with console.progress("Finalists", None) as advance:
             study.run_finals(advance)
         return study
 
     def _race(self, folds: list[Fold]) -> Race:
         dataset, settings = self.fitter.dataset, self.experiment.search
-        order = class_balanced_order(folds, dataset.corpus, self.experiment.protocol.seed)
+        order = class_balanced_order(folds, self.split.splitter.corpus, self.experiment.protocol.seed)
         units = [len(np.unique(dataset.units[fold.test])) for fold in order]
         schedule = RaceSchedule.plan(units, self.trial_seeds, settings.racing, settings.confidence)
         return Race(self.experiment, self.fitter, fold_seeds(order, self.trial_seeds), schedule, self.metric)
@@ -165,9 +181,9 @@ class Search:
         )
 
 
-def _run_trials(study: Study) -> None:
+def _run_trials(study: Study, on_tune: bool) -> None:
     executor = study.race.fitter.executor
-    if not executor.uses_ray:
+    if not (on_tune and executor.uses_ray):
         study.run_in_turn()
     elif first := study.next_to_train():  # otherwise all were replayed, and Ray needn't start
         executor.workspace.require_writable()

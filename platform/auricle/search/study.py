@@ -13,7 +13,6 @@ import optuna
 from optuna.trial import TrialState
 
 from auricle.errors import UserError
-from auricle.evaluation.predictions import Predictions
 from auricle.search import racing
 from auricle.search.race import Race, Rung
 from auricle.search.racing import Trial, ranked
@@ -46,7 +45,7 @@ class Study:
         """`on_finish` gets each trial as it leaves the race, and whether it was merely replayed."""
         self.race, self.space, self.budget, self.on_finish = race, space, budget, on_finish
         self.finished: dict[int, Trial] = {}
-        self.predictions: dict[int, list[Predictions]] = {}
+        self.reached: dict[int, Rung] = {}
         self.closed = False
         self._deadline = time.monotonic() + (budget.seconds or float("inf"))
         self._asked: list[optuna.Trial] = []
@@ -78,7 +77,7 @@ class Study:
             rival = proposal.rival
             assert rival and rival.race_score is not None
             verdict = racing.judge(
-                self.race.schedule, self.race.metric, rung.predictions, self.predictions[rival.number]
+                self.race.schedule, self.race.metric, rung.predictions, self.reached[rival.number].predictions
             )
             if not verdict.behind:
                 return True
@@ -118,7 +117,7 @@ class Study:
         return promoted
 
     def _keep(self, trial: Trial, rung: Rung) -> None:
-        self.finished[trial.number], self.predictions[trial.number] = trial, rung.predictions
+        self.finished[trial.number], self.reached[trial.number] = trial, rung
 
     def _replay(self, proposal: Proposal) -> bool:
         """Whether the trial could be finished without training."""

@@ -18,7 +18,7 @@ _LAYOUT = {
     "fits": (f"/[^/]+-{_KEY}", rf"{_KEY}\.parquet"),
     "searches": (f"/{_KEY}", r"plan\.json"),
     "checkpoints": (f"/{_KEY}(?:-[0-9a-f]{{12}})?", r"[\w-]+\.safetensors|owner|epochs|auricle-[0-9a-f]{12}/.+"),
-    "runs": (f"/{_NAME}", r"run\.json|plan\.json|(predictions|chunks|folds)-[0-9a-f]{8}\.parquet"),
+    "runs": (f"/{_NAME}", r"run\.json|plan\.json|(predictions|chunks|recordings|subjects|folds)-[0-9a-f]{8}\.parquet"),
     "models": (f"/{_NAME}", r"config\.json|MLmodel|model\.safetensors"),
     "reports": (f"/{_NAME}", r"report\.html|scores\.csv|scores\.tex"),
     "mlflow": (

@@ -39,10 +39,15 @@ def features_folder(name: str, *, code: str, encoder: Values, chunking: Values, 
 
 
 def dataset_key(
-    *, inputs: Values, clips: Mapping[str, list[str]], labels: np.ndarray, ratings: np.ndarray | None
+    *,
+    inputs: Values,
+    clips: Mapping[str, list[str]],
+    covariates: np.ndarray | None,
+    labels: np.ndarray,
+    ratings: np.ndarray | None,
 ) -> str:
     """`inputs` has each input's folder and statistics, and `clips` each folder's recordings, in order."""
-    return fingerprint(inputs, clips, labels, ratings)
+    return fingerprint(inputs, clips, covariates, labels, ratings)
 
 
 def fits_folder(
@@ -56,18 +61,20 @@ def fits_folder(
     workers: int,
     streamed: bool,
     kept_as: Sequence[object] | None,
+    batch: int | None,
 ) -> str:
     """The fits of one configuration. `workers` and `streamed` change the dropout masks and the order of samples.
 
-    `kept_as` has the names in and of the saved model, for a fit whose weights are kept.
+    `kept_as` has the names in and of the saved model, for a fit whose weights are kept. Each `batch` of
+    permutations has a folder of its own, so that finding a few records never reads them all.
     """
     # A record holds the predictions of both checkpoints, so the choice matters only where weights are kept.
     training = training if kept_as else {**training, "checkpoint": None}
-    return f"fits/{name}-{fingerprint(code, dataset, outputs, model, training, workers, streamed, kept_as)}"
+    return f"fits/{name}-{fingerprint(code, dataset, outputs, model, training, workers, streamed, kept_as, batch)}"
 
 
-def fold_key(name: str, train: np.ndarray, validation: np.ndarray, test: np.ndarray) -> str:
-    return fingerprint(name, *(side.astype(np.int64) for side in (train, validation, test)))
+def fold_key(name: str, sides: Sequence[np.ndarray], labels_from: np.ndarray | None) -> str:
+    return fingerprint(name, [side.astype(np.int64) for side in sides], labels_from)
 
 
 def fit_key(folder: str, fold: str, seed: int) -> str:

@@ -8,7 +8,8 @@ from auricle.corpus.corpus import Corpus
 from auricle.corpus.media import Recording
 from auricle.corpus.task import Task
 from auricle.evaluation.dataset import Dataset
-from auricle.evaluation.splits import FoldSeed, Protocol, Splitter, fold_seeds
+from auricle.evaluation.folds import FoldSeed, fits_at, fold_seeds
+from auricle.evaluation.splits import Protocol, Splitter
 from auricle.features.catalog import Mfcc
 from auricle.features.spec import FeatureSpec
 from auricle.features.store import Encoded, to_table
@@ -50,7 +51,8 @@ def dataset_of(corpus: Corpus, model: ModelConfig, features: np.ndarray) -> Data
         kept = features[:, :, :3] if spec.statistics else features
         encoded = [[Encoded(n, 0, 1, 0.05, 0.1, chunk) for n, chunk in enumerate(own)] for own in kept.astype("f4")]
         tables[spec.folder] = to_table(zip(clips, clips, encoded))
-    return Dataset(corpus, np.array(clips, object), FeatureTable.in_memory(inputs, tables, clips), "generated")
+    contents = np.array(clips, object)
+    return Dataset(corpus, contents, contents, FeatureTable.in_memory(inputs, tables, clips), {})
 
 
 def places_of(dataset: Dataset, protocol: str, seeds: int = 1, folds: int | None = None) -> list[FoldSeed]:
@@ -59,10 +61,7 @@ def places_of(dataset: Dataset, protocol: str, seeds: int = 1, folds: int | None
 
 
 def fits_of(dataset: Dataset, places: list[FoldSeed]) -> list[Fit]:
-    return [
-        Fit(f"{fold.name}/{seed}", fold.name, seed, *map(dataset.chunks_of, (fold.train, fold.validation, fold.test)))
-        for fold, seed in places
-    ]
+    return fits_at(dataset, {f"{place.fold.name}/{place.seed}": place for place in places})
 
 
 def spec_of(dataset: Dataset, model: ModelConfig, training: TrainingConfig) -> FitSpec:

@@ -8,8 +8,8 @@ import torch
 from auricle.corpus.task import Task
 from auricle.evaluation.built_in_metrics import measure
 from auricle.evaluation.dataset import Dataset
-from auricle.evaluation.scoring import Fitted
-from auricle.evaluation.splits import FoldSeed
+from auricle.evaluation.fitted import Fitted
+from auricle.evaluation.folds import FoldSeed
 from auricle.models import MODELS, ModelConfig
 from auricle.models.adoption import adopt
 from auricle.models.nodes import Nodes
@@ -108,7 +108,7 @@ def _score(
     spec = spec_of(dataset, model, training)
     fitted = Fitted(dataset, spec.task, places, fit_here(dataset, spec, fits or fits_of(dataset, places)), "last")
     fitted.require_success()
-    return float(measure(fitted.chunk_predictions())["balanced_accuracy"].mean())
+    return float(measure(fitted.predictions("chunk"))["balanced_accuracy"].mean())
 
 
 def _learnable(model: ModelConfig, count: int, multilabel: bool = False) -> Dataset:

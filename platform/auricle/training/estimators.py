@@ -9,8 +9,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from auricle import processor
-from auricle.features.table import FeatureTable
+from auricle.features.table import COVARIATES, FeatureTable
 from auricle.storage.provenance import provenance
+from auricle.training import covariates
 from auricle.training.learner import Allowance, Features, Learner
 from auricle.training.spec import Fit, FitResult, FitSpec
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from auricle.models.baselines.classical import Classical
 
 TIMED_ROWS = 2000
+ROWS_IN_A_GROUP, MOST_IN_A_GROUP = 2000, 32  # a small fit takes less time than writing its record
 
 
 class EstimatorLearner(Learner):
@@ -25,6 +27,7 @@ class EstimatorLearner(Learner):
 
     def __init__(self, spec: FitSpec, features: Features, targets: np.ndarray, allowance: Allowance) -> None:
         super().__init__(spec, features, targets, allowance)
+        self.model = cast("Classical", spec.model)
         self.columns = features.load() if isinstance(features, FeatureTable) else features
         import sklearn.preprocessing  # noqa: F401  # loads the libraries whose threads are limited
 
@@ -35,20 +38,25 @@ class EstimatorLearner(Learner):
         return True
 
     def groups(self, fits: list[Fit]) -> Iterator[list[Fit]]:
-        return ([fit] for fit in fits)
+        size = int(np.clip(ROWS_IN_A_GROUP // len(self.targets), 1, MOST_IN_A_GROUP))
+        return (fits[at : at + size] for at in range(0, len(fits), size))
 
     def fit(self, group: list[Fit]) -> list[FitResult]:
-        (fit,), started = group, time.perf_counter()
-        # There is no checkpoint to choose, so validation rows train too, unless they are what is scored.
-        rows = np.union1d(fit.train, np.setdiff1d(fit.validation, fit.test))
         with self._thread_pools.limit(limits=self.allowance.threads):
-            scores = self._scores(self._vectors(rows), self.targets[rows], self._vectors(fit.test), fit.seed)
+            return list(map(self._fit, group))
+
+    def _fit(self, fit: Fit) -> FitResult:
+        started = time.perf_counter()
+        # There is no checkpoint to choose, so validation rows train too, unless they are what is scored.
+        rows = np.union1d(fit.train, np.setdiff1d(fit.validation, np.r_[fit.test, fit.spare]))
+        known, asked = self._inputs(rows, fit.test)
+        scores = self._scores(known, self.targets[fit.labelled_as(rows)], asked, fit.seed).astype(np.float32)
         made = provenance(self.spec.code, processor.name(), "float32")
         if not np.isfinite(scores).all():
             error = f"{self.spec.model.name} gave scores that are not numbers; do the features vary?"
-            return [FitResult.failed(fit, error, made)]
+            return FitResult.failed(fit, error, made)
         curves, seconds = np.zeros((3, 0), np.float32), time.perf_counter() - started
-        return [FitResult(fit.key, fit.fold, fit.seed, np.stack([scores, scores]), curves, {}, 0, seconds, made)]
+        return FitResult(fit.key, fit.fold, fit.seed, np.stack([scores, scores]), curves, {}, 0, seconds, made)
 
     def seconds_per_fit(self, sizes: list[int]) -> float:
         rng, count = np.random.default_rng(0), min(sum(sizes), TIMED_ROWS)
@@ -60,24 +68,45 @@ class EstimatorLearner(Learner):
         fit = Fit("", "", 0, np.arange(count - 1), np.arange(0), np.array([count - 1]))
         return min(timed.fit([fit])[0].seconds for _ in range(2)) * sum(sizes) / count
 
-    def _vectors(self, rows: np.ndarray) -> np.ndarray:
-        return np.hstack([column.values[column.offsets[rows]] for column in self.columns.values()])
+    def _vectors(self, names: list[str], rows: np.ndarray) -> np.ndarray:
+        return np.hstack([self.columns[name].values[self.columns[name].offsets[rows]] for name in names])
 
-    def _scores(self, known: np.ndarray, labels: np.ndarray, asked: np.ndarray, seed: int) -> np.ndarray:
+    def _inputs(self, *sides: np.ndarray) -> list[np.ndarray]:
+        """For the training rows, then for the test rows."""
+        if not self.spec.covariates:
+            return self._sound(*sides)
+        columns = [self._vectors([COVARIATES], rows) for rows in sides]
+        scaling = covariates.centre_and_scale(columns[0])
+        columns = [covariates.standardised(values, *scaling) for values in columns]
+        if not self.model.listens:
+            return columns
+        sound = self._sound(*sides)
+        # Together they weigh as much as the sound, whose hundreds of features would otherwise drown them.
+        gain = max(1, sound[0].var(0).sum() / self.spec.covariates) ** 0.5
+        return [np.c_[features, gain * values] for features, values in zip(sound, columns)]
+
+    def _sound(self, *sides: np.ndarray) -> list[np.ndarray]:
         from sklearn.preprocessing import StandardScaler
 
-        model, training, multilabel = cast("Classical", self.spec.model), self.spec.training, self.spec.task.multilabel
-        if training.standardise:
-            scaler = StandardScaler().fit(known)
-            known, asked = scaler.transform(known), scaler.transform(asked)
+        vectors = [self._vectors(list(self.spec.inputs), rows) for rows in sides]
+        if not self.spec.training.standardise:
+            return vectors
+        return list(map(StandardScaler().fit(vectors[0]).transform, vectors))
+
+    def _scores(self, known: np.ndarray, labels: np.ndarray, asked: np.ndarray, seed: int) -> np.ndarray:
+        model, training, task = self.model, self.spec.training, self.spec.task
+        if task.rating:
+            return model.ratings(known, labels[:, -1], asked, seed)[:, None]
+        if (guess := model.constant(task)) is not None:
+            return np.tile(guess, (len(asked), 1))
 
         def shares(answers: np.ndarray, weights: np.ndarray, kinds: int) -> np.ndarray:
             result, seen = np.zeros((len(asked), kinds), np.float32), np.unique(answers)
             result[:, seen] = model.scores(known, answers, weights, asked, seed) if len(seen) > 1 else 1
             return result
 
-        class_weights = training.class_weights(labels, multilabel)
-        if not multilabel:
+        class_weights = training.class_weights(labels, task.multilabel)
+        if not task.multilabel:
             return shares(labels.argmax(1), labels @ class_weights, labels.shape[1])
         pairs = zip(labels.T.astype(int), class_weights)
         return np.stack([shares(column, np.where(column, weight, 1), 2)[:, 1] for column, weight in pairs], 1)

@@ -17,6 +17,6 @@ def learner_of(model: ModelConfig) -> type[Learner]:
 
 
 def fit_code(model: ModelConfig, loss: Loss | None = None) -> Code:
-    # The dataset says which chunks and targets a fit gets.
-    code = Code.of(type(model), loss, modules=[learner_of(model).__module__, "auricle.evaluation.dataset"])
+    # The folds and their dataset say which chunks and targets a fit gets.
+    code = Code.of(type(model), loss, modules=[learner_of(model).__module__, "auricle.evaluation.folds"])
     return replace(code, libraries=code.libraries - {"av", "soxr"})  # they decode, and the features cite them

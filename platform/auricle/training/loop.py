@@ -34,18 +34,24 @@ class Trainer:
         self.rank = distributed.get_rank() if workers() > 1 else 0
         self.steps, self.batch = self.config.batches(len(fits[0].train))
         self.targets = shared_tensor(targets, source.device)
+        permuted = any(fit.labels_from is not None for fit in fits)
+        self.labels_from = np.stack([fit.labelled_as(np.arange(len(targets))) for fit in fits]) if permuted else None
         self.stack = Stack(spec, [fit.seed for fit in fits], source.device, always_vmap)
         self.adam = Adam(self.stack.tensors, self.config.weight_decay, self.config.encoder_rate)
         fit_scalers(self.stack.state, spec, source, targets, fits)
         labels = targets[:, spec.task.class_columns]
-        weights = [self.config.class_weights(labels[fit.train], spec.task.multilabel) for fit in fits]
+        weights = [self.config.class_weights(labels[fit.labelled_as(fit.train)], spec.task.multilabel) for fit in fits]
         self.class_weights = torch.tensor(np.stack(weights), dtype=torch.float32, device=source.device)
         self.validation, real = _padded([fit.validation for fit in fits])
-        self.validation_shares = torch.from_numpy(_shares(real, labels[self.validation], spec)).to(source.device)
+        shares = _shares(real, labels[self._labelled_as(self.validation)], spec)
+        self.validation_shares = torch.from_numpy(shares).to(source.device)
         self.selection = Selection(self.stack, self.config)
 
+    def _labelled_as(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.labels_from is None else np.take_along_axis(self.labels_from, rows, 1)
+
     def _targets(self, rows: np.ndarray) -> Tensor:
-        targets = self.targets[torch.from_numpy(rows).to(self.source.device, non_blocking=True)]
+        targets = self.targets[torch.from_numpy(self._labelled_as(rows)).to(self.source.device, non_blocking=True)]
         if self.spec.task.rating:
             scale = self.stack.state["rating_scale"]
             targets[..., -1] = (targets[..., -1] - scale[:, :1]) / scale[:, 1:]

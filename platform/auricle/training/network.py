@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from auricle.features.pipeline import summarise, to_nodes
 from auricle.features.spec import STATISTICS, FeatureSpec
+from auricle.features.table import COVARIATES
 from auricle.models.nodes import Inputs, Nodes
 from auricle.training.spec import FitSpec
 
@@ -59,6 +60,19 @@ class Tuned(nn.Module):
         return Nodes(nn.functional.layer_norm(frames, frames.shape[-1:]), position >= 0, first + position * step)
 
 
+class Covariates(nn.Module):
+    """A regression on the table's columns, fitted before the model, which learns what is left."""
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__()
+        self.centre, self.bias = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.zeros(outputs))
+        self.weight = nn.Buffer(torch.zeros(width, outputs))
+
+    def forward(self, nodes: Nodes) -> Tensor:
+        values = (nodes.values[:, 0] - self.centre).nan_to_num()
+        return (values[..., None] * self.weight).sum(1) + self.bias  # a matrix product would be cast to bfloat16
+
+
 class Network(nn.Module):
     def __init__(self, spec: FitSpec, pretrained: bool = True) -> None:
         super().__init__()
@@ -69,9 +83,11 @@ class Network(nn.Module):
         self.inputs = nn.ModuleDict(stages)
         self.model = spec.model.build({name: stage.width for name, stage in stages.items()}, spec.task)
         self.rating_scale = nn.Buffer(torch.tensor([0.0, 1.0]))
+        self.covariates = Covariates(spec.covariates, spec.task.outputs) if spec.covariates else None
 
     def forward(self, inputs: Inputs, explain: bool = False) -> Tensor | dict[str, Tensor]:
         prepared = {name: stage(inputs[name]) for name, stage in self.inputs.items()}
         if explain:
             return self.model.explain(prepared)  # type: ignore[operator]
-        return self.model(prepared).float()
+        outputs = self.model(prepared).float()
+        return outputs if self.covariates is None else outputs + self.covariates(inputs[COVARIATES])

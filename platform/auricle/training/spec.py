@@ -1,7 +1,7 @@
 """What a fit is given, and what it leaves behind."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,6 +48,7 @@ class FitSpec:
     task: Task
     code: Code
     loss: Loss | None = None  # the user's
+    covariates: int = 0  # their width
 
     @property
     def codes(self) -> list[Code]:
@@ -78,6 +79,12 @@ class Fit:
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
+    spare: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # validation rows that nothing trains on
+    labels_from: np.ndarray | None = None  # in a permutation: for each chunk, the one whose targets it takes
+
+    def labelled_as(self, rows: np.ndarray) -> np.ndarray:
+        """Where the targets of `rows` are."""
+        return rows if self.labels_from is None else self.labels_from[rows]
 
 
 @dataclass(frozen=True)

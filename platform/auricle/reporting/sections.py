@@ -1,0 +1,99 @@
+"""The tables under a run's headline, as text that the terminal and the report share."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from auricle.evaluation.config import OperatingPoint
+from auricle.evaluation.record import RunRecord
+from auricle.reporting.tables import metric_title, show
+from auricle.settings import Tree
+
+MOST_SUSPECTS = 8
+_OF_A_CLASS = ("recall", "specificity", "roc_auc")
+
+
+class Section(NamedTuple):
+    name: str
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    remark: str = ""
+
+
+def sections(record: RunRecord) -> list[Section]:
+    return [*_yardsticks(record), *_classes(record), *_screening(record), *_subgroups(record)]
+
+
+def _level(record: RunRecord) -> str:
+    return f"by {record['level']}" + (", uncorrected" if "uncorrected" in record else "")
+
+
+def _p(value: float) -> str:
+    return f"p = {value:.3g}"
+
+
+def _yardsticks(record: RunRecord) -> Iterator[Section]:
+    """What the headline has to beat."""
+    rows = []
+
+    def add(name: str, metric: str, score: Tree, remark: str) -> None:
+        rows.append([name, metric_title(metric), show(score), remark])
+
+    for found in [found for found in record["confounds"] if found["suspect"]][:MOST_SUSPECTS]:
+        ours = show(record["metrics"][found["metric"]], interval=False)
+        add(f"{found['column']} alone", found["metric"], found | {"mean": found["score"]}, f"the model has {ours}")
+    if found := record.get("covariates", {}):
+        gain = found["gain"] | {"mean": found["gain"]["difference"]}
+        names = ", ".join(found["columns"])
+        add(f"a regression on {names}", found["metric"], found["alone"], "")
+        add("what the sound adds to it", found["metric"], gain, _p(gain["p_value"]))
+    if found := record.get("permutation", {}):
+        remark = f"{_p(found['p_value'])} for {show({'mean': found['score']})}"
+        add(f"{found['permutations']} permutations", found["metric"], found["chance"], remark)
+    if rows:
+        remark = "The permutations' interval holds 95% of their scores." if "permutation" in record else ""
+        remark += " They and the score that they test use no operating point." * bool(
+            remark and "operating_point" in record
+        )
+        yield Section("yardsticks", "Beside the headline", ["", "metric", "score", ""], rows, remark)
+
+
+def _classes(record: RunRecord) -> Iterator[Section]:
+    if classes := record["by_class"][record["level"]]:
+        names = [name for name in _OF_A_CLASS if name in next(iter(classes.values()))]
+        rows = [[one, *(show(found[name]) for name in names)] for one, found in classes.items()]
+        yield Section("classes", f"Each class, {_level(record)}", ["class", *map(metric_title, names)], rows)
+
+
+def _screening(record: RunRecord) -> Iterator[Section]:
+    if "confusion" not in record:
+        return
+    positive, curve = record["task"]["positive"], record["calibration"]
+    hits, alarms, misses, rejections = (f"{round(count, 1):,g}" for count in record["confusion"].values())
+    title = f"Counts {_level(record)}, the mean over seeds"
+    if point := record.get("operating_point"):
+        title += f", at a threshold set for {OperatingPoint(point['measure'], point['target'])}"
+    remark = "The mean probability is {mean_probability:.3f}, and the prevalence {prevalence:.3f}.".format(**curve)
+    rows = [[positive, hits, misses], [f"not {positive}", alarms, rejections]]
+    yield Section("confusion", title, ["true", f"called {positive}", "called otherwise"], rows, remark)
+
+
+def subgroup_metrics(record: RunRecord) -> list[str]:
+    lead = next(iter(record["metrics"]))
+    others = ("sensitivity", "specificity") if "confusion" in record else ("roc_auc", "mae")
+    return [lead, *(name for name in others if name in record["metrics"])]
+
+
+def _subgroups(record: RunRecord) -> Iterator[Section]:
+    names, unit = subgroup_metrics(record), "recordings" if record["data"]["subjects"] is None else "subjects"
+    for column, groups in record.get("subgroups", {}).items():
+        sizes = record["subgroup_sizes"][column]
+        rows = [[group, _size(sizes[group]), *(show(found[name]) for name in names)] for group, found in groups.items()]
+        title = f"Subgroups of {column}, {_level(record)}"
+        yield Section("subgroups", title, [column, unit, *map(metric_title, names)], rows)
+
+
+def _size(size: Tree) -> str:
+    """A balanced score on one class is only its recall."""
+    present = [name for name, count in size["classes"].items() if count]
+    return str(size["units"]) + (f", all {present[0]}" if len(present) == 1 < len(size["classes"]) else "")
