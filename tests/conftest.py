@@ -68,3 +68,9 @@ def small(tmp_path):
     """Options for a run on `vectors` that takes a moment, in a workspace of its own."""
     options = {"model": "memory", "encoder": "precomputed", "protocol": "kfold", "seeds": 1, "local": True}
     return options | {"set": {"training.epochs": 3, "protocol.folds": 3}, "workspace": tmp_path / "w"}
+
+
+@pytest.fixture
+def on_the_processor(monkeypatch):
+    """For exact values: a GPU rounds otherwise, and draws other dropout masks."""
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)

@@ -56,7 +56,7 @@ def fitted(dataset, model, places):
 def test_with_few_subjects_chance_scores_chance(name, sizes, protocol):
     rng, model, scores = np.random.default_rng(0), config_of(name), []
     subjects = np.repeat(np.arange(sum(sizes)), 6)
-    for _ in range(60):
+    for _ in range(150):
         dataset = voices(rng, model, rng.permutation(np.repeat(np.arange(len(sizes)), sizes))[subjects], subjects)
         found = measure(fitted(dataset, model, places_of(dataset, protocol)).predictions("recording"))
         scores.append([found["balanced_accuracy"].item(), found["roc_auc"].item()])

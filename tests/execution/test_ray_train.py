@@ -113,7 +113,7 @@ def test_a_fine_tuned_encoder_is_saved_with_its_model(voices, workspace):
     reported = pd.read_parquet(trained["predictions"])
     found = auricle.predict(trained["model"], [Path(voices).parent / name for name in reported["file"]])["predictions"]
     np.testing.assert_allclose([row["score_rough"] for row in found], reported["score_rough"], atol=1e-4)
-    assert "random weights" in trained["notes"][-1]
+    assert "random weights" in " ".join(trained["notes"])
 
 
 @pytest.mark.slow

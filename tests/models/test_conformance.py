@@ -112,7 +112,7 @@ def losses(model):
 
 
 @pytest.mark.parametrize("name", ALL | NETWORKS)
-def test_losses_are_as_pinned(name):
+def test_losses_are_as_pinned(name, on_the_processor):
     tested, *training = losses((ALL | NETWORKS)[name])
     assert training == pytest.approx(PINNED[name][1:], abs=5e-4)
     # A bias before batch norm has only rounding for a gradient. Adam follows it, and HGRL's test rows feel that.

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -76,6 +77,9 @@ def test_a_winner_never_differs_from_its_own_predictions():
         trials = noise_trials(rng, 20, 40)
         found = against(trials, lambda winner: replace(winner, scores=winner.scores.repeat(3, 0)))
         assert found == pytest.approx({"difference": 0, "low": 0, "high": 0, "p_value": 1})
+        with_seeds = [replace(one, scores=np.r_[one.scores, other.scores]) for one, other in pairwise(trials)]
+        found = against(with_seeds, lambda winner: winner)
+        assert (found["difference"], found["p_value"]) == (0, 1)
         nearly = against(trials, lambda own: replace(own, scores=own.scores + rng.normal(0, 0.03, own.scores.shape)))
         assert nearly["p_value"] > 0.2
 

@@ -118,7 +118,7 @@ def test_a_resumed_fit_equals_an_undisturbed_one():
     np.testing.assert_array_equal(found.curves, expected.curves)
 
 
-def test_a_diverged_fit_fails_alone():
+def test_a_diverged_fit_fails_alone(on_the_processor):
     dataset = patients()
     fits = fits_of(dataset, places_of(dataset, "loso"))[:2]
     trainer = Trainer(*local_problem(dataset, MODEL, TRAINING), fits)

@@ -49,8 +49,6 @@ def _on_screening(fitted: Fitted, unit: str) -> list[str]:
 def _on_confounds(record: RunRecord) -> list[str]:
     if not (suspects := [found for found in record["confounds"] if found["suspect"]]):
         return []
-    scores = listing((f"{found['column']} {found['score']:.3f}" for found in suspects), MOST_NAMED)
-    return [
-        f"The model may have learnt a confound. Alone, on the same folds, these have a {suspects[0]['metric']} of: "
-        f"{scores}."
-    ]
+    scores = listing((f"{found['column']} alone scores {found['score']:.3f}" for found in suspects), MOST_NAMED)
+    metric = suspects[0]["metric"].replace("_", " ")
+    return [f"The model may have learnt a confound. In {metric} on the same folds, {scores}."]

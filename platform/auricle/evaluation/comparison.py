@@ -33,7 +33,7 @@ def difference(
     gap = paired_difference(first, second, metric)
     # What the two don't share is part of their difference's noise, and the best of n draws gains at most this.
     ours, theirs = (
-        float(np.sign(luck)) * min(abs(luck), np.sqrt(2 * np.log(trials)) * gap.error) if luck else 0.0
+        float(np.sign(luck)) * min(abs(luck), np.sqrt(2 * np.log(trials)) * gap.by_subjects) if luck else 0.0
         for luck, trials in lucks
     )
     least, most = sorted((gap.mean - ours, gap.mean + theirs))

@@ -80,6 +80,7 @@ class Difference:
     mean: float
     error: float
     freedom: float
+    by_subjects: float = np.inf  # the part of the error that more seeds wouldn't remove
 
     def bound(self, level: float) -> float:
         """The value that the true difference is below with probability `level`."""
@@ -108,7 +109,7 @@ def paired_difference(first: Predictions, second: Predictions, metric: Metric) -
     # Scores move in steps, and Student's t doesn't. A correction for continuity adds half of the largest to the bounds.
     step = 0.0 if metric.function else np.nanmax(np.abs(gaps[1:] - gaps[0]))
     error = np.sqrt(by_subjects + by_seeds + dissent**2) + step / 2 / intervals.student(support)
-    return Difference(gaps[0], error, support.freedom)
+    return Difference(gaps[0], error, support.freedom, np.sqrt(by_subjects))
 
 
 def holm(p_values: list[float]) -> list[float]:

@@ -61,7 +61,7 @@ def places_of(dataset: Dataset, protocol: str, seeds: int = 1, folds: int | None
 
 
 def fits_of(dataset: Dataset, places: list[FoldSeed]) -> list[Fit]:
-    return fits_at(dataset, {f"{place.fold.name}/{place.seed}": place for place in places})
+    return fits_at(dataset, {f"{place.fold.key}/{place.seed}": place for place in places})
 
 
 def spec_of(dataset: Dataset, model: ModelConfig, training: TrainingConfig) -> FitSpec:

@@ -1,8 +1,10 @@
 """Fits of a scikit-learn model."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -10,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from auricle import processor
 from auricle.features.table import COVARIATES, FeatureTable
+from auricle.storage.keys import fingerprint
 from auricle.storage.provenance import provenance
 from auricle.training import covariates
 from auricle.training.learner import Allowance, Features, Learner
@@ -39,11 +42,27 @@ class EstimatorLearner(Learner):
 
     def groups(self, fits: list[Fit]) -> Iterator[list[Fit]]:
         size = int(np.clip(ROWS_IN_A_GROUP // len(self.targets), 1, MOST_IN_A_GROUP))
-        return (fits[at : at + size] for at in range(0, len(fits), size))
+        alike = defaultdict(list)
+        for fit in fits:
+            alike[self._outcome(fit)].append(fit)
+        parts = list(alike.values())
+        return (list(chain(*parts[at : at + size])) for at in range(0, len(parts), size))
 
     def fit(self, group: list[Fit]) -> list[FitResult]:
+        done: dict[str, FitResult] = {}
         with self._thread_pools.limit(limits=self.allowance.threads):
-            return list(map(self._fit, group))
+            outcomes = list(map(self._outcome, group))
+            for outcome, fit in zip(outcomes, group):
+                done[outcome] = done.get(outcome) or self._fit(fit)
+        return [
+            replace(done[outcome], key=fit.key, fold=fit.fold, seed=fit.seed) for outcome, fit in zip(outcomes, group)
+        ]
+
+    def _outcome(self, fit: Fit) -> str:
+        """The same for fits that differ only in a seed which the model doesn't use."""
+        if self.model.uses_seed:
+            return fit.key
+        return fingerprint(fit.train, fit.validation, fit.test, fit.spare, fit.labels_from)
 
     def _fit(self, fit: Fit) -> FitResult:
         started = time.perf_counter()

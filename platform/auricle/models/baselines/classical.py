@@ -17,6 +17,7 @@ class Classical(TwoEmbeddings):
     learner = "estimator"
     space = None
     listens: ClassVar[bool] = True  # to the sound, and not only to the covariates
+    uses_seed: ClassVar[bool] = True
 
     def estimator(self, seed: int) -> Any:
         raise NotImplementedError
@@ -55,6 +56,7 @@ class Classical(TwoEmbeddings):
 @register
 class Linear(Classical):
     name = "linear"
+    uses_seed = False
 
     c: float = Field(1.0, gt=0)
 
@@ -80,6 +82,7 @@ class Columns(Linear):
 @register
 class Svm(Classical):
     name = "svm"
+    uses_seed = False
 
     c: float = Field(1.0, gt=0)
 
@@ -97,6 +100,7 @@ class Svm(Classical):
 @register
 class NaiveBayes(Classical):
     name = "naive_bayes"
+    uses_seed = False
 
     def task(self, available: Task) -> Task:
         return available.keep()
@@ -178,6 +182,7 @@ class Majority(Classical):
     """One guess for all folds. Leaving a subject out makes its class rarer, so each fold's own count would mislead."""
 
     name = "majority"
+    uses_seed = False
 
     guess: Names | None = None
 
