@@ -97,7 +97,7 @@ def _row(name: str, target: float, ours: Measured, stock: Row, score: float, **m
     )
 
 
-def patients(folder: Path, seeds: int = 10) -> Embedded:
+def patients(folder: Path, seeds: int = 10, protocol: str = "loso") -> Embedded:
     """74 subjects with one recording each, and two embeddings as wide as the paper's."""
     rng, labels = np.random.default_rng(0), np.arange(74) % 2
     features = {
@@ -106,7 +106,7 @@ def patients(folder: Path, seeds: int = 10) -> Embedded:
         )
         for name in ("first", "second")
     }
-    settings = {"model": "memory", "protocol": "loso", "seeds": seeds}
+    settings = {"model": "memory", "protocol": protocol, "seeds": seeds}
     return Embedded(folder, features, dict.fromkeys(features, 0.1), labels).write({"subject": range(74)}, settings)
 
 
@@ -121,6 +121,21 @@ def loso(folder: Path) -> Iterator[Row]:
         stock,
         ours.result["metrics"]["accuracy"]["mean"],
     )
+
+
+def permutations(folder: Path) -> Iterator[Row]:
+    corpus, count = patients(folder / "permutations", seeds=1, protocol="kfold"), 200
+    ours = corpus.ours("ours", "evaluate", "--permutations", count)
+    stock = corpus.stock([({}, fold, seed) for seed in range(20) for fold in range(5)], 5 * (count + 1))
+    score = ours.result["metrics"]["accuracy"]["mean"]
+    yield _row("memory fusion, 200 permutations of 5 folds, whole command", 10, ours, stock, score)
+
+    ours = corpus.ours("ours", "evaluate", "--model", "linear", "--permutations", 5 * count)
+    np.savez(corpus.folder / "arrays.npz", labels=corpus.labels, features=np.hstack([*corpus.features.values()]))
+    run = measure("-m", "stock.permute", corpus.folder / "arrays.npz", 5 * count)
+    stock = {"baseline_seconds": run.seconds, "baseline_peak_bytes": run.peak_bytes, "baseline_score": run.result}
+    score = ours.result["metrics"]["accuracy"]["mean"]
+    yield _row("logistic regression, 1,000 permutations of 5 folds, whole command", 10, ours, stock, score)
 
 
 def hetero_sweep(folder: Path) -> Iterator[Row]:

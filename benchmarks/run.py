@@ -15,6 +15,7 @@ def main() -> None:
         **{model: lambda _, model=model: steps.rows(model) for model in steps.CASES},
         "extraction": commands.extraction,
         "loso": commands.loso,
+        "permutations": commands.permutations,
         "sweep": commands.hetero_sweep,
         "search": commands.loso_search,
     }

@@ -251,6 +251,34 @@ def test_what_the_sound_adds_to_age_is_one_paired_comparison(tmp_path, linear, m
         np.testing.assert_allclose(own["score_ill"], fitted.predict_proba(scaled[own.index])[:, 1], atol=1e-3)
 
 
+def test_matched_groups_do_not_make_the_sound_look_useful(tmp_path, linear):
+    table = pd.read_csv(cohort(tmp_path, ill=20, healthy=20, takes=1, signal=0))
+    table.assign(age=np.tile(table["age"][:20], 2), sex=np.tile(table["sex"][:20], 2)).to_csv(
+        tmp_path / "labels.csv", index=False
+    )
+    options = linear | {"covariates": "age,sex", "positive": "ill"}
+    both, alone = (
+        auricle.evaluate(tmp_path / "labels.csv", **options | {"model": one}) for one in ("linear", "columns")
+    )
+    assert alone.metrics["balanced_accuracy"].mean == both["covariates"]["alone"]["mean"] == 0.5
+    assert (
+        both["covariates"]["gain"]["p_value"] > 0.05
+        and not auricle.compare([both, alone])["comparisons"][0]["significant"]
+    )
+    assert all("constant guess" in " ".join(run.notes) for run in (both, alone))
+
+
+@pytest.mark.parametrize(
+    "options", [{"model": "hgrl"}, {"model": "hgrl", "set": {"model.targets": "rating"}}, {"model": "memory"}]
+)
+def test_covariates_go_with_a_rating(patients, linear, options):
+    settings = {"training.epochs": 1, "protocol.folds": 2, **options.get("set", {})}
+    run = auricle.evaluate(
+        patients, **linear | options | {"set": settings}, rating="take", covariates="age", protocol="kfold"
+    )
+    assert run["covariates"]["metric"] == next(iter(run.metrics)) and run["covariates"]["gain"]["low"] is not None
+
+
 @pytest.mark.parametrize("model", ["memory", "hetero", "hgrl", "linear", "svm", "voting", Ridge(5)])
 def test_every_kind_of_model_predicts_a_number(tmp_path, linear, model):
     table = cohort(tmp_path, ill=30, healthy=30, age_gap=20, age_in_sound=2)

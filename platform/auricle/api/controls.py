@@ -2,23 +2,24 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from auricle import console
+from auricle.api import stages
 from auricle.errors import UserError
 from auricle.evaluation.calibration import FEWEST_UNITS, Block, blocks
 from auricle.evaluation.fitted import Fitted
-from auricle.evaluation.folds import MAX_FITS, Fold, fold_seeds
+from auricle.evaluation.folds import Fold, fold_seeds
 from auricle.evaluation.metrics import choose_metric
 from auricle.evaluation.permutations import Outcome, permutation_test, permuted
 from auricle.evaluation.splits import Split
 from auricle.execution.fitter import Fitter
 from auricle.experiment.config import Experiment
-from auricle.models.baselines.classical import Columns
+from auricle.models.base import ModelConfig
+from auricle.models.baselines.classical import Columns, Majority
 from auricle.settings import Tree
 from auricle.training.learners import fit_code
 
 FITS_IN_A_BATCH, ROWS_IN_A_BATCH = 4000, 20_000_000  # of permutations, whose folds are held together
+GUESSED = "The covariates alone predict no better than a constant guess, so that guess stands for them."
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,35 @@ def calibrate(
     return replace(fitted, inner=inner, point=experiment.scoring.point)
 
 
-def fit_covariates_alone(fitter: Fitter, experiment: Experiment, fitted: Fitted, plan: list[Block]) -> Fitted | None:
+def fit_columns(fitter: Fitter, experiment: Experiment, split: Split, fitted: Fitted, plan: list[Block]) -> Fitted:
+    """The `fitted` regression on the covariates, or a constant guess if that does better.
+
+    Where groups are matched for age, leaving a subject out makes its age point to the other class. The regression
+    is then always wrong, and anything would seem to gain on it.
+    """
+    guessing = stages.settle_model(_with_model(experiment, Majority()), split.splitter, split.folds)
+    guessed = fitter.fit(guessing.fit_spec(fitter.dataset), fitted.places)
+    metric, level = choose_metric(fitted.task, None), experiment.scoring.level
+    learnt, constant = (metric.values(one.uncalibrated(level)).mean() for one in (fitted, guessed))
+    if learnt >= constant:
+        return calibrate(fitter, experiment, fitted, plan)
+    return replace(calibrate(fitter, guessing, guessed, plan), notes=(GUESSED,))
+
+
+def _with_model(experiment: Experiment, model: ModelConfig) -> Experiment:
+    return replace(experiment, model=model, loss=None, code=fit_code(model))
+
+
+def fit_covariates_alone(fitter: Fitter, experiment: Experiment, split: Split, plan: list[Block]) -> Fitted | None:
     if not experiment.covariates or isinstance(experiment.model, Columns):
         return None
-    baseline = replace(experiment, model=Columns(), loss=None, code=fit_code(Columns()))
-    spec = replace(baseline.fit_spec(fitter.dataset), task=fitted.task.keep(rating=not fitted.task.classes))
-    alone = fitter.fit(spec, fold_seeds(fitted.folds, 1), "Fits of the covariates alone")
-    return calibrate(fitter, baseline, alone, plan if experiment.scoring.point else [])
+    alone = _with_model(experiment, Columns())
+    if not experiment.model.task(fitter.dataset.corpus.task).classes:  # it predicts the rating, whatever else there is
+        corpus = fitter.dataset.corpus
+        rated = replace(corpus, task=corpus.task.keep(classes=False, rating=True))
+        fitter = replace(fitter, dataset=replace(fitter.dataset, corpus=rated))
+    fitted = fitter.fit(alone.fit_spec(fitter.dataset), fold_seeds(split.folds, 1), "Fits of the covariates alone")
+    return fit_columns(fitter, alone, split, fitted, plan if experiment.scoring.point else [])
 
 
 def permute(fitter: Fitter, experiment: Experiment, split: Split, fitted: Fitted) -> Tree | None:
@@ -85,10 +108,3 @@ def permute(fitter: Fitter, experiment: Experiment, split: Split, fitted: Fitted
             whole = replace(fitter, batch=first).fit(spec, places, advance=advance)
             outcomes += [Outcome.of(part.predictions(level), metric) for part in whole.parts(list(map(len, each)))]
     return permutation_test(Outcome.of(fitted.uncalibrated(level), metric), outcomes, metric, level)
-
-
-def require_within_limit(experiment: Experiment, folds: int, seeds: int) -> None:
-    if (fits := int(np.prod([experiment.scoring.permutations, folds, seeds]))) > MAX_FITS:
-        raise UserError(
-            f"The permutations need {fits:,} fits, past the limit of {MAX_FITS:,}. Lower --permutations or --seeds."
-        )

@@ -14,6 +14,7 @@ from auricle.errors import UserError
 from auricle.execution.choice import choose_executor
 from auricle.execution.fitter import FitLog, Fitter
 from auricle.experiment.config import Experiment
+from auricle.models.baselines.classical import Columns
 from auricle.reporting.tables import metric_columns, table_cells
 from auricle.storage.workspace import Workspace
 from auricle.training.spec import Loss
@@ -82,8 +83,12 @@ def _evaluate(experiment: Experiment, corpus: Corpus, workspace: Workspace, log:
     dataset = stages.dataset_for_fits(corpus, experiment, executor)
     folds, fitter = stages.split(dataset, experiment), Fitter(dataset, executor, log=log)
     blocks = controls.plan_calibration(experiment, folds)
-    fitted = controls.calibrate(fitter, experiment, stages.fit(fitter, experiment, folds), blocks)
-    alone = controls.fit_covariates_alone(fitter, experiment, fitted, blocks)
+    fitted = stages.fit(fitter, experiment, folds)
+    if isinstance(experiment.model, Columns):
+        fitted = controls.fit_columns(fitter, experiment, folds, fitted, blocks)
+    else:
+        fitted = controls.calibrate(fitter, experiment, fitted, blocks)
+    alone = controls.fit_covariates_alone(fitter, experiment, folds, blocks)
     permutation = controls.permute(fitter, experiment, folds, fitted)
     run = storing.score("evaluate", experiment, fitted, folds, controls.Controls(alone, permutation), workspace)
     stages.publish(run, experiment)

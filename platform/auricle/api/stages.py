@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from auricle import console, processor
-from auricle.api.controls import require_within_limit
 from auricle.api.request import DEMO, Request
 from auricle.corpus.columns import covariates
 from auricle.corpus.copies import sound_keys
@@ -28,7 +27,7 @@ from auricle.errors import UserError, bullets
 from auricle.evaluation.coverage import class_gaps
 from auricle.evaluation.dataset import Dataset, assemble, identifying_input
 from auricle.evaluation.fitted import Fitted
-from auricle.evaluation.folds import Fold, fold_seeds
+from auricle.evaluation.folds import MAX_FITS, Fold, fold_seeds
 from auricle.evaluation.record import NO_SUBJECTS, Kind
 from auricle.evaluation.runs import Run
 from auricle.evaluation.splits import Split, Splitter
@@ -127,7 +126,10 @@ def _check_scoring(experiment: Experiment, splitter: Splitter, folds: list[Fold]
     tested = np.concatenate([fold.test for fold in folds])
     for given in scoring.by:
         subgroups(corpus, given, splitter.groups, scoring.level, tested)
-    require_within_limit(experiment, len(folds), experiment.seeds or DEFAULT_SEEDS)
+    if (fits := scoring.permutations * len(folds) * (experiment.seeds or DEFAULT_SEEDS)) > MAX_FITS:
+        raise UserError(
+            f"The permutations need {fits:,} fits, past the limit of {MAX_FITS:,}. Lower --permutations or --seeds."
+        )
 
 
 def settle_model(experiment: Experiment, splitter: Splitter, folds: list[Fold]) -> Experiment:

@@ -51,6 +51,7 @@ def score(
 ) -> Run:
     """The stored run of these results. Whatever of it is missing or damaged is written; nothing else is touched."""
     notes = stages.notes(experiment, fitted.dataset, workspace, folds)
+    notes += [*fitted.notes, *(controls.alone.notes if controls.alone else ())]
     evidence = _Evidence(kind, experiment, fitted, controls, selection, notes, _suspects(experiment, fitted))
     key = _run_key(evidence)
     name = keys.named(stages.run_start(experiment, kind), key)
@@ -72,7 +73,7 @@ def score(
 def _suspects(experiment: Experiment, fitted: Fitted) -> Candidates:
     """What could stand in for the label. The search for copies has looked at every file already."""
     sources = stages.sources(experiment, fitted.dataset.corpus)
-    seen = glances(sources)
+    seen = glances(sources, fitted.dataset.clips)
     measured: dict[str, list[object]] = {
         "duration": [glance and (one.end or glance.seconds) - one.start for one, glance in zip(sources, seen)],
         "sample rate": [glance and glance.sample_rate for glance in seen],

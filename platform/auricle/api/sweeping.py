@@ -96,7 +96,7 @@ def sweep(
         selection = search.select(on_trial=partial(tracker.add_trial, unfinished))
         winner, by_fold = selection.experiment, selection.record.get("winners")
         fitted = controls.calibrate(fitter, winner, selection.fitted, blocks, by_fold)
-        alone = controls.fit_covariates_alone(fitter, winner, fitted, blocks)
+        alone = controls.fit_covariates_alone(fitter, winner, folds, blocks)
         further = controls.Controls(alone, _permute(search, selection))
         run = storing.score("sweep", winner, fitted, folds, further, request.workspace, selection)
     tracker.publish(run, sweep=unfinished)

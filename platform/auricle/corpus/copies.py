@@ -14,7 +14,7 @@ from auricle.corpus.locate import suffix
 from auricle.corpus.media import Recording, Unreadable
 from auricle.storage.code import Code
 from auricle.storage.digests import digests
-from auricle.storage.keys import fingerprint
+from auricle.storage.keys import content_of, fingerprint
 from auricle.storage.memo import remembered
 
 QUIETLY = 1000  # so many files take a few seconds
@@ -34,9 +34,9 @@ def sound_keys(recordings: list[Recording]) -> np.ndarray:
     return np.array([groups[content[one.path]] for one in recordings], object)
 
 
-def glances(recordings: list[Recording]) -> list[Glance | None]:
+def glances(recordings: list[Recording], clips: np.ndarray) -> list[Glance | None]:
     """What the search for copies saw of each recording's file. An array or an unreadable file has None."""
-    content = digests(recording.path for recording in recordings)
+    content = {one.path: content_of(clip) for one, clip in zip(recordings, clips)}
     if not (files := _sound_files(content)):
         return [None] * len(recordings)
     with _memory(files) as known:

@@ -12,7 +12,7 @@ from auricle.errors import UserError, Vanished, bullets
 from auricle.features.spec import FeatureSpec
 from auricle.features.store import FeatureStore, read_values
 from auricle.features.table import FeatureTable
-from auricle.storage.keys import dataset_key
+from auricle.storage.keys import content_of, dataset_key
 from auricle.storage.workspace import Workspace
 
 
@@ -59,7 +59,7 @@ class Dataset:
 
 def unit_numbers(subjects: np.ndarray | None, clips: np.ndarray) -> np.ndarray:
     """What must stay together: a subject, or with no subjects, a file with its stretches and copies."""
-    files = np.array([clip.partition("@")[0] for clip in clips], object)
+    files = np.array(list(map(content_of, clips)), object)
     return pd.factorize(files if subjects is None else subjects)[0]
 
 

@@ -13,6 +13,7 @@ from auricle.evaluation.config import Level, OperatingPoint
 from auricle.evaluation.dataset import Dataset
 from auricle.evaluation.folds import Fold, FoldSeed
 from auricle.evaluation.predictions import Predictions, pool_chunks
+from auricle.storage.keys import fingerprint
 from auricle.training.spec import FitResult
 
 
@@ -28,6 +29,7 @@ class Fitted:
     # With a positive class: the names of some folds, and the inner fits that calibrate them.
     inner: list[tuple[list[str], "Fitted"]] = field(default_factory=list)
     point: OperatingPoint | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def folds(self) -> list[Fold]:
@@ -50,6 +52,11 @@ class Fitted:
     def _chunks(self) -> dict[str, Predictions]:
         return {}
 
+    @cached_property
+    def _calibrations(self) -> dict[str, Calibration]:
+        """By the scores that they were fitted on, which levels and checkpoints often share."""
+        return {}
+
     def uncalibrated(self, level: Level, checkpoint: str | None = None) -> Predictions:
         if (checkpoint := checkpoint or self.checkpoint) not in self._chunks:
             self._chunks[checkpoint] = pool_chunks(self.dataset, self.task, self.places, self.results, checkpoint)
@@ -69,7 +76,10 @@ class Fitted:
         """For each fold."""
         found: dict[str, Calibration] = {}
         for names, inner in self.inner:
-            found |= dict.fromkeys(names, Calibration.fit(inner.uncalibrated(level, checkpoint), self.point))
+            predictions = inner.uncalibrated(level, checkpoint)
+            if (key := fingerprint(predictions.rows, predictions.scores)) not in self._calibrations:
+                self._calibrations[key] = Calibration.fit(predictions, self.point)
+            found |= dict.fromkeys(names, self._calibrations[key])
         return [found[fold.name] for fold in self.folds]
 
     def parts(self, sizes: list[int]) -> list["Fitted"]:

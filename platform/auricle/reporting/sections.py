@@ -45,8 +45,8 @@ def _yardsticks(record: RunRecord) -> Iterator[Section]:
     if found := record.get("covariates", {}):
         gain = found["gain"] | {"mean": found["gain"]["difference"]}
         names = ", ".join(found["columns"])
-        add(f"a regression on {names}", found["metric"], found["alone"], "")
-        add("what the sound adds to it", found["metric"], gain, _p(gain["p_value"]))
+        add(f"{names} without the sound", found["metric"], found["alone"], "")
+        add("what the sound adds", found["metric"], gain, _p(gain["p_value"]))
     if found := record.get("permutation", {}):
         remark = f"{_p(found['p_value'])} for {show({'mean': found['score']})}"
         add(f"{found['permutations']} permutations", found["metric"], found["chance"], remark)

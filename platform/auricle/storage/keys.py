@@ -33,6 +33,10 @@ def clip_key(content: str, start: float, end: float | None) -> str:
     return f"{content}@{start}-{end}" if start or end else content
 
 
+def content_of(clip: str) -> str:
+    return clip.partition("@")[0]
+
+
 def features_folder(name: str, *, code: str, encoder: Values, chunking: Values, form: str) -> str:
     """`encoder` holds the pin of its weights and its precision, so that a folder never mixes two."""
     return f"features/{name}-{fingerprint(code, encoder, chunking, form)}"
