@@ -127,7 +127,7 @@ def permutations(folder: Path) -> Iterator[Row]:
     corpus, count = patients(folder / "permutations", seeds=1, protocol="kfold"), 200
     ours = corpus.ours("ours", "evaluate", "--permutations", count)
     stock = corpus.stock([({}, fold, seed) for seed in range(20) for fold in range(5)], 5 * (count + 1))
-    score = ours.result["metrics"]["accuracy"]["mean"]
+    score = corpus.ours("ours", "evaluate", "--seeds", 20).result["metrics"]["accuracy"]["mean"]  # as the sample has
     yield _row("memory fusion, 200 permutations of 5 folds, whole command", 10, ours, stock, score)
 
     ours = corpus.ours("ours", "evaluate", "--model", "linear", "--permutations", 5 * count)

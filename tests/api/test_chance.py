@@ -47,9 +47,9 @@ def fitted(dataset, model, places):
     ("name", "sizes", "protocol"),
     [
         ("svm", (3, 3), "loso"),
-        ("svm", (3, 7), "loso"),
-        ("svm", (3, 3, 3), "loso"),
-        ("linear", (3, 3), "kfold"),
+        pytest.param("svm", (3, 7), "loso", marks=pytest.mark.cluster),
+        pytest.param("svm", (3, 3, 3), "loso", marks=pytest.mark.cluster),
+        pytest.param("linear", (3, 3), "kfold", marks=pytest.mark.cluster),
         pytest.param("memory", (3, 3), "loso", marks=pytest.mark.cluster),
     ],
 )

@@ -293,6 +293,24 @@ def test_every_kind_of_model_predicts_a_number(tmp_path, linear, model):
     assert set(run.subgroups["sex"]) == {"F", "M"}
 
 
+def test_one_class_among_several_labels_is_screened_for(soundscapes, quick):
+    options = quick | {"model": "linear", "seeds": 1, "set": {"protocol.folds": 2, "protocol.inner_folds": 2}}
+    positive = auricle.evaluate(soundscapes, **options).classes[1]
+    run = auricle.evaluate(soundscapes, **options, positive=positive, operating_point="sensitivity=0.8", permutations=2)
+    truth, called = (run.predictions[name].map(lambda names: positive in names) for name in ("label", "prediction"))
+    assert run.metrics["ppv"].mean == pytest.approx(metrics.precision_score(truth, called))
+    assert run.permutation.metric == "map" and max(run.permutation.scores) < run.metrics["map"].low
+
+
+def test_train_scores_its_fold_by_subject_and_refuses_what_a_model_cannot_keep(patients, linear):
+    options = linear | {"model": "memory", "set": {"training.epochs": 2}, "positive": "ill", "level": "subject"}
+    trained = auricle.train(patients, **options, by="sex")
+    expected = by_scikit_learn(trained.predictions)
+    assert means(trained.metrics, expected) == pytest.approx(expected, abs=1e-6) and len(trained.predictions) == 10
+    with pytest.raises(UserError, match="a saved model has none"):
+        auricle.train(patients, **options | {"set": {"covariates": ["age"]}})
+
+
 def test_a_saved_model_predicts_its_number(patients, linear):
     trained = auricle.train(patients, **linear | {"model": "memory"}, rating="age", set={"training.epochs": 2})
     found = auricle.predict(trained, [patients.parent / file for file in trained.predictions["file"]]).predictions

@@ -19,7 +19,7 @@ from auricle.training.spec import FitResult
 from support import ROOT, tracked
 
 
-@pytest.fixture(params=["format1", "format2"])
+@pytest.fixture(params=["format1", "format2", "format3"])
 def stored(request, tmp_path, monkeypatch):
     """Twelve generated embeddings, with the workspace that `evaluate`, `sweep` and `train` left."""
     shutil.unpack_archive(ROOT / "tests" / "stored" / f"{request.param}.zip", tmp_path)
@@ -40,6 +40,19 @@ def test_runs_open_with_their_scores_and_predictions(stored):
     assert auricle.compare(names[:2]).comparisons.shape[0] == 1
     assert "Search history" in Path(auricle.report(names).html).read_text()
     assert len(tracked(Path("auricle-workspace").resolve(), sweep=run.name)) == len(run.trials)
+
+
+def test_runs_say_how_they_were_scored_and_keep_every_table(stored):
+    run, swept = (auricle.open_run(stored[command]["run"]) for command in ("evaluate", "sweep"))
+    is_earlier = "level" not in run.experiment
+    assert (
+        ("intervals can be too narrow" in " ".join(run.notes)) == ("bootstrap resamples" in run.methods) == is_earlier
+    )
+    assert len(run.recordings) and len(run.chunks) and len(run.folds)
+    assert swept["corrected_levels"][swept.level] == swept["metrics"]
+    if not is_earlier:
+        assert len(run.subjects) and run.subgroups["sex"] and 0 < run.permutation.p_value <= 1
+        assert run.plot("calibration").get_suptitle() == "By subject"
 
 
 def test_models_open(stored):

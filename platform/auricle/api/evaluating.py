@@ -121,7 +121,8 @@ def _evaluate_variants(request: Request) -> VariantsResult:
         rows.append({"name": variant.name, "runs": list(dict.fromkeys(result.name for result in own)), "cells": cells})
         variants[variant.name] = own[0]
     notes = list(dict.fromkeys(note for record in records for note in record["notes"]))
-    return VariantsResult(source.title, rows, notes, variants, total)
+    levels = list(dict.fromkeys(column.level or record["level"] for column in columns for record in records))
+    return VariantsResult(source.title, rows, levels, notes, variants, total)
 
 
 def _settle_variants(

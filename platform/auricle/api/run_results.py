@@ -207,10 +207,16 @@ class VariantsResult(RunResult):
     """What `evaluate` returns for a file with variants: a table of runs, and no single one."""
 
     def __init__(
-        self, title: str | None, rows: list[Tree], notes: list[str], variants: dict[str, RunResult], log: FitLog
+        self,
+        title: str | None,
+        rows: list[Tree],
+        levels: Sequence[str],
+        notes: list[str],
+        variants: dict[str, RunResult],
+        log: FitLog,
     ) -> None:
         self.update(title=title, columns=list(rows[0]["cells"]), rows=rows, notes=notes, fits=_counts(log))
-        self._variants = variants
+        self["levels"], self._variants = levels, variants
 
     @property
     def stored(self) -> Run:

@@ -75,9 +75,9 @@ def print_result(result: Result) -> None:
 def _scores(result: RunResult) -> None:
     title, search = None, result.get("search")
     if search:
-        trials = best_trials(search)
+        trials, goal = best_trials(search), f"{metric_title(search['metric'])} of {result.level}s"
         _table(
-            f"Best of {len(search['trials'])} trials, by {metric_title(search['metric'])} in the search",
+            f"Best of {len(search['trials'])} trials, by {goal} in the search",
             trials[0],
             (t.values() for t in trials),
         )
@@ -95,7 +95,8 @@ def _scores(result: RunResult) -> None:
     if not plain and result["experiment"]["protocol"]["name"] == "loso" and result["parameters"]:
         lead = next(iter(result["metrics"]))
         first, last = (show(result["checkpoints"][name][result.level][lead]) for name in ("first", "last"))
-        _line(f"{metric_title(lead)} at the first best epoch (LOSO-1) {first}, at the last (LOSO-2) {last}")
+        measure = f"{metric_title(lead)} by {result.level}"
+        _line(f"{measure} at the first best epoch (LOSO-1) {first}, at the last (LOSO-2) {last}")
     _notes(result, shown=NO_SUBJECTS)
     _line(f"Run {result['run']}: {_fits(result)}")
     _line(f"Predictions: {result['predictions']}")
@@ -132,7 +133,7 @@ def _variants(result: VariantsResult) -> None:
     rows = ([row["name"], *map(cell, row["cells"].values()), " ".join(row["runs"])] for row in result["rows"])
     _table(result["title"], ["", *result["columns"], "runs"], rows)
     _notes(result)
-    _line(f"Means ± the deviation between seeds. {_fits(result)}")
+    _line(f"Means ± the deviation between seeds, by {' or '.join(result['levels'])}. {_fits(result)}")
 
 
 @print_result.register

@@ -50,7 +50,9 @@ class ModelKeeper:
             "training": spec.training.dump(),
             "inputs": {name: features.dump() for name, features in spec.inputs.items()},
             "widths": spec.widths,
-            "task": asdict(spec.task),
+            "task": {
+                name: value for name, value in asdict(spec.task).items() if name != "positive"
+            },  # only scores use it
             "code": {part: _digests(code) for part, code in codes.items() if code.has_users},
         }
         folder = f"models/{keys.named(self.name, keys.model_key(weights=weights, config=config))}"

@@ -55,7 +55,10 @@ def _yardsticks(record: RunRecord) -> Iterator[Section]:
         remark += " They and the score that they test use no operating point." * bool(
             remark and "operating_point" in record
         )
-        yield Section("yardsticks", "Beside the headline", ["", "metric", "score", ""], rows, remark)
+        title = f"Beside the headline, by {record['level']}" + "; single columns by recording" * (
+            record["level"] == "chunk"
+        )
+        yield Section("yardsticks", title, ["", "metric", "score", ""], rows, remark)
 
 
 def _classes(record: RunRecord) -> Iterator[Section]:

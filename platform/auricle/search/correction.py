@@ -41,12 +41,18 @@ class Contest:
         self, plain: dict[str, Estimates], reported: dict[Level, Predictions], own: Sequence[Metric]
     ) -> dict[str, Estimates]:
         """For each level, the `plain` scores of the winner's `reported` predictions, less their luck."""
+        if len(self.trials) == 1:
+            return plain
         contenders = {level: self.at_level(level) for level in reported}
         draws = Draws.choose(contenders[self.level], self.metric)
         metrics = {**METRICS.entries, **{metric.name: metric for metric in own}}
         found: dict[str, Estimates] = {}
+        lucks: dict[int, dict[str, float]] = {}  # by the number of rows, since levels with as many are the same
         for level, trials in contenders.items():
-            luck = draws.luck([_screened_like(reported[level], trial) for trial in trials], self.winner, own)
+            if (rows := len(reported[level].rows)) not in lucks:
+                screened = [_screened_like(reported[level], trial) for trial in trials]
+                lucks[rows] = draws.luck(screened, self.winner, own)
+            luck = lucks[rows]
             found[level] = {name: without_luck(plain[level][name], luck[name], metrics[name]) for name in luck}
         return found
 

@@ -19,7 +19,7 @@ from auricle.storage.files import is_remote, is_writable, lasting_path, open_loc
 
 MARKER = "workspace.json"
 # The version of each stored format. A change raises it, and adds a migration and a stored example.
-FORMATS = {"workspace": 1, "features": 2, "fits": 2, "search": 2, "run": 3, "model": 3}
+FORMATS = {"workspace": 1, "features": 2, "fits": 2, "search": 2, "run": 3, "model": 2}
 _FORMAT_KEY = b"auricle.format"
 _AGAIN = "Finished work is kept, and the same command continues."
 
