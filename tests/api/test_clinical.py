@@ -178,6 +178,14 @@ def test_a_mistake_is_named_before_any_work(patients, linear, tmp_path, options,
     assert not (tmp_path / "features").exists()
 
 
+def test_check_takes_a_studys_options_and_counts_its_fits(patients, linear):
+    options = linear | {"positive": "ill", "permutations": 2, "repeats": 2, "by": "sex"}
+    audit = auricle.check(patients, **options)
+    assert audit["estimate"]["fits"] == auricle.evaluate(patients, **options).fits.total == 10 * 3 + 40
+    assert list(audit.confounds.query("suspect")["column"]) == ["age"]
+    assert "Did you mean 'age'" in auricle.check(patients, **linear, by="agee").notes[0]
+
+
 def test_too_few_subjects_are_said_to_be(tmp_path, linear):
     table = pd.read_csv(cohort(tmp_path, ill=2, healthy=1, takes=8))
     table = table.assign(file=f"{tmp_path}/" + table["file"], label=np.tile(["ill", "healthy"], 12))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from auricle import console
-from auricle.api import stages
+from auricle.api import controls, stages
 from auricle.api.request import Input, Location, Request, command
 from auricle.api.results import Audit
 from auricle.corpus import audit
@@ -20,7 +20,7 @@ from auricle.errors import UserError
 from auricle.evaluation.confounds import candidates, confounds
 from auricle.evaluation.coverage import class_gaps
 from auricle.evaluation.folds import Fold, fold_seeds
-from auricle.evaluation.splits import Splitter
+from auricle.evaluation.splits import Split, Splitter
 from auricle.execution.cost import estimate_cost, torch_import_seconds
 from auricle.execution.fitter import Fitter
 from auricle.execution.local import LocalExecutor
@@ -36,6 +36,13 @@ CONFOUND_FOLDS = 5
 def check(
     source: Input,
     *,
+    level: str | None = None,
+    positive: str | int | None = None,
+    operating_point: str | None = None,
+    by: str | Sequence[str] | None = None,
+    covariates: str | Sequence[str] | None = None,
+    permutations: int | None = None,
+    repeats: int | None = None,
     label: str | list[str] | None = None,
     subject: str | None = None,
     rating: str | None = None,
@@ -123,11 +130,13 @@ def _plan(
         return [], None, [str(error)]
     try:
         gaps = class_gaps(splitter.corpus, folds, splitter.groups)
+        stages.check_scoring(experiment, splitter, folds)
+        inner = sum(len(block.inner) for block in controls.plan_calibration(experiment, Split(splitter, folds)))
     except UserError as error:
         return folds, None, [str(error)]
     try:
         settled = stages.settle_model(experiment, splitter, folds)
-        return folds, _estimate(settled, splitter.corpus, folds, sounds, workspace), gaps
+        return folds, _estimate(settled, splitter.corpus, folds, inner, sounds, workspace), gaps
     except UserError as error:  # such as missing weights
         return folds, None, [*gaps, f"There is no estimate: {error}"]
 
@@ -173,15 +182,21 @@ def _confounds(experiment: Experiment, splitter: Splitter, heard: list[audit.Hea
 
 
 def _estimate(
-    experiment: Experiment, corpus: Corpus, folds: list[Fold], sounds: list[audit.Heard], workspace: Workspace
+    experiment: Experiment,
+    corpus: Corpus,
+    folds: list[Fold],
+    inner: int,
+    sounds: list[audit.Heard],
+    workspace: Workspace,
 ) -> Tree:
+    """The `inner` fits and those of permutations are taken to be still to do."""
     torch_import_seconds()  # timed now, since planning the features may import torch
     described = sounds or in_decoders(describe, [(one,) for one in corpus.recordings])
     seconds = np.array([getattr(one, "seconds", 1.0) for one in described])
     experiment, here = stages.settle_inputs(experiment, corpus), LocalExecutor(experiment.compute, workspace)
     seeds = experiment.seeds or stages.DEFAULT_SEEDS
     inputs, plan = stages.plan_features(corpus, experiment.inputs, here)
-    fits, stored = len(fold_seeds(folds, seeds)), 0
+    fits, stored = len(fold_seeds(folds, seeds)) * (1 + experiment.scoring.permutations) + inner, 0
     if not plan.missing:
         dataset = stages.dataset_for_fits(corpus, experiment, here)
         places = fold_seeds(stages.split(dataset, experiment).folds, seeds)

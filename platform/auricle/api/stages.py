@@ -108,11 +108,11 @@ def settle(experiment: Experiment, corpus: Corpus) -> Experiment:
     folds = splitter.folds()
     for gap in class_gaps(corpus, folds, splitter.groups):
         console.say(f"Note: {gap}")
-    _check_scoring(experiment, splitter, folds)
+    check_scoring(experiment, splitter, folds)
     return settle_inputs(settle_model(experiment, splitter, folds), corpus)
 
 
-def _check_scoring(experiment: Experiment, splitter: Splitter, folds: list[Fold]) -> None:
+def check_scoring(experiment: Experiment, splitter: Splitter, folds: list[Fold]) -> None:
     corpus, scoring = splitter.corpus, experiment.scoring
     if scoring.point and scoring.positive is None:
         raise UserError(f"An operating point of {scoring.point} is for one class. Name it with --positive CLASS.")

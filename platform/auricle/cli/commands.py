@@ -19,14 +19,15 @@ _FOR_RUNS = ("seeds", "encoder", "weights", "preset", "name", "local", "address"
 app.command("table", help="Print the corpus as it is understood, as CSV.")(
     experiment_command("table", without=_FOR_RUNS)
 )
-_FITTING = ("level", "positive", "by", "metric", "loss", "workers")
-_STUDYING = (*_FITTING, "operating_point", "covariates", "permutations", "repeats", "shuffle_labels")
+_SCORING, _STUDYING = ("level", "positive", "by"), ("operating_point", "covariates", "permutations", "repeats")
+_FITTING = ("metric", "loss", "workers")
+_EVALUATING = (*_SCORING, *_STUDYING, *_FITTING, "shuffle_labels")
 for _name, _help, _own in [
-    ("check", "Audit the data and state what a run would cost.", ()),
+    ("check", "Audit the data and state what a run would cost.", (*_SCORING, *_STUDYING)),
     ("extract", "Write features to Parquet.", ()),
-    ("train", "Train one model with Ray Train and save it.", _FITTING),
-    ("evaluate", "Score one configuration over folds and seeds.", _STUDYING),
-    ("sweep", "Search a space, then score the winner.", ("trials", "time", "space", *_STUDYING)),
+    ("train", "Train one model with Ray Train and save it.", (*_SCORING, *_FITTING)),
+    ("evaluate", "Score one configuration over folds and seeds.", _EVALUATING),
+    ("sweep", "Search a space, then score the winner.", ("trials", "time", "space", *_EVALUATING)),
 ]:
     app.command(_name, help=_help)(experiment_command(_name, *_own))
 
