@@ -63,6 +63,15 @@ def test_with_few_subjects_chance_scores_chance(name, sizes, protocol):
     assert np.mean(scores, 0) == pytest.approx([1 / len(sizes), 0.5], abs=0.06)
 
 
+def test_spare_subjects_are_marked_and_said_to_be(tmp_path, linear):
+    table = cohort(tmp_path, 5, 3)
+    run, plain = (auricle.evaluate(table, **linear, set={"protocol.even_classes": even}) for even in (True, False))
+    learnt = run.folds.query("side != 'test' and not spare").merge(pd.read_csv(table)[["file", "label"]])
+    counts = pd.crosstab(learnt["fold"], learnt["label"])
+    assert counts["ill"].equals(counts["healthy"]) and set(run.folds.query("spare")["side"]) == {"validation"}
+    assert "of each class" in run.methods and "of each class" not in plain.methods and not plain.folds["spare"].any()
+
+
 @pytest.mark.parametrize(("ill", "healthy"), [(16, 20), (20, 16), (8, 8), (9, 11), (30, 4)])
 def test_the_majority_guess_is_at_chance_and_at_the_prevalence(tmp_path, linear, ill, healthy):
     found = auricle.evaluate(cohort(tmp_path, ill, healthy, takes=1), **linear | {"model": "majority"}).metrics

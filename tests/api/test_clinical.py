@@ -162,7 +162,7 @@ def test_columns_as_people_type_them(patients, linear):
         ({"covariates": "label"}, "not among the table's columns"),
         ({"covariates": "note"}, "the limit is 100"),
         ({"model": "columns"}, "--covariates"),
-        ({"repeats": 3, "protocol": "loso"}, "Use kfold"),
+        ({"repeats": 3, "protocol": "loso"}, "Use --protocol kfold"),
         ({"permutations": 99_999}, "past the limit"),
         ({"rating": "age", "positive": "ill"}, "predicts no classes"),
         ({"rating": "age", "model": "naive_bayes"}, "predicts classes"),
@@ -257,6 +257,12 @@ def test_what_the_sound_adds_to_age_is_one_paired_comparison(tmp_path, linear, m
         scaled = StandardScaler().fit(known[train]).transform(known)
         fitted = LogisticRegression(class_weight="balanced").fit(scaled[train], rows["label"][train])
         np.testing.assert_allclose(own["score_ill"], fitted.predict_proba(scaled[own.index])[:, 1], atol=1e-3)
+
+
+def test_covariates_and_permutations_work_on_streamed_features(patients, linear):
+    options = linear | {"model": "memory", "covariates": "age", "permutations": 2, "protocol": "kfold"}
+    run = auricle.evaluate(patients, **options, set={"compute.stream": True, "training.epochs": 1, "protocol.folds": 2})
+    assert run.metrics["balanced_accuracy"].mean > 0.85 > max(run.permutation.scores)
 
 
 def test_matched_groups_do_not_make_the_sound_look_useful(tmp_path, linear):

@@ -50,13 +50,17 @@ def calibrate(
     fitter: Fitter, experiment: Experiment, fitted: Fitted, plan: list[Block], winners: dict[str, Tree] | None = None
 ) -> Fitted:
     """One seed of each inner fold serves all seeds. `winners` has each outer fold's settings after a nested search."""
+    if not plan:
+        return fitted
+    groups = [(experiment, plan)]
+    if winners:
+        groups = [(experiment.tried(winners[block.folds[0].name]), [block]) for block in plan]
     inner = []
-    for group in ([[block] for block in plan] if winners else [plan]) if plan else []:
-        settings = experiment.tried(winners[group[0].folds[0].name]) if winners else experiment
-        places = fold_seeds([fold for block in group for fold in block.inner], 1)
+    for settings, own in groups:
+        places = fold_seeds([fold for block in own for fold in block.inner], 1)
         whole = fitter.fit(settings.fit_spec(fitter.dataset), places, "Inner fits")
-        parts = whole.parts([len(block.inner) for block in group])
-        inner += [([fold.name for fold in block.folds], part) for block, part in zip(group, parts)]
+        parts = whole.parts([len(block.inner) for block in own])
+        inner += [([fold.name for fold in block.folds], part) for block, part in zip(own, parts)]
     return replace(fitted, inner=inner, point=experiment.scoring.point)
 
 

@@ -28,8 +28,9 @@ def deal(corpus: Corpus, units: np.ndarray, sides: np.ndarray | None, rng: np.ra
     return first[_exchange(units[first], blocks[first], rng)][cell]
 
 
-def _numbered(*columns: np.ndarray) -> np.ndarray:
-    return pd.MultiIndex.from_arrays(columns).factorize()[0]
+def _numbered(names: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Each distinct pair."""
+    return pd.factorize(pd.factorize(names)[0] * (numbers.max() + 1) + numbers)[0]
 
 
 def _blocks(corpus: Corpus, sides: np.ndarray | None) -> np.ndarray:
@@ -45,8 +46,9 @@ def _cells(corpus: Corpus, units: np.ndarray) -> np.ndarray:
     """What gets one label. A subject's takes of one class may be one visit, and so alike whatever the class."""
     if corpus.task.single_label and corpus.ratings is None:
         cells = _numbered(units, corpus.labels.argmax(1))
-        sizes = pd.Series(np.bincount(cells)[cells]).groupby(units)
-        if (sizes.max() <= MOST_UNEVEN * sizes.min()).all():  # otherwise a rare class would not stay rare
+        sizes, smallest = np.bincount(cells)[cells], np.full(units.max() + 1, len(units))
+        np.minimum.at(smallest, units, sizes)
+        if (sizes <= MOST_UNEVEN * smallest[units]).all():  # otherwise a rare class would not stay rare
             return cells
     return np.arange(len(units))
 

@@ -22,6 +22,7 @@ class DataRecord(TypedDict):
     folds: int  # of all repeats
     seeds: int
     repeats: int
+    evened: bool  # whether any fold has spare subjects
 
 
 class SearchRecord(TypedDict):

@@ -133,7 +133,7 @@ def _from_format_1(record: Tree) -> None:
 
 def _from_format_2(record: Tree) -> None:
     record |= {"level": "recording", "confounds": []}
-    record["data"]["repeats"] = 1
+    record["data"] |= {"repeats": 1, "evened": False}
     record["notes"].append(EARLIER_SCORING)
     if "uncorrected" in record:
         record["corrected_levels"] = {"recording": record["metrics"]}

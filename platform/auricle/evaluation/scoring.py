@@ -118,6 +118,7 @@ def _data(fitted: Fitted, recordings: Predictions) -> DataRecord:
         folds=len(fitted.folds),
         seeds=len({seed for seed, _ in fitted.passes}),
         repeats=fitted.folds[-1].repeat + 1,
+        evened=any(len(fold.spare) for fold in fitted.folds),
     )
 
 

@@ -40,10 +40,13 @@ class Protocol(Settings):
 
     def resolved(self, corpus: Corpus) -> Name:
         given = {"split": corpus.splits, "folds": corpus.folds, "loso": corpus.subjects}
-        allowed = (name for name, column in given.items() if column is not None and self.repeats == 1)
-        name: str = self.name or next(allowed, "kfold")
+        name: str = self.name or next((name for name, column in given.items() if column is not None), "kfold")
+        if self.repeats > 1 and name == "loso" and not self.name:
+            name = "kfold"
         if self.repeats > 1 and name in given:
-            raise UserError(f"The folds of {name} are the same every time, so --repeats adds nothing. Use kfold.")
+            raise UserError(
+                f"The protocol {name} has the same folds every time, so --repeats adds nothing. Use --protocol kfold."
+            )
         column = {"split": "split", "folds": "fold", "loso": "subject", "losgo": "subject"}.get(name)
         if column and given[name.replace("losgo", "loso")] is None:
             option = "--subject COLUMN" if column == "subject" else f"--set data.{column}=COLUMN"

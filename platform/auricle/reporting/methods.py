@@ -73,6 +73,8 @@ def methods(run: Run) -> str:
         f"Recordings were cut into chunks of up to {chunks['seconds']:g} s with {chunks['overlap']:.0%} overlap and "
         f"encoded with {encoders}; a recording's chunks stayed in one fold, and their scores were averaged.",
     ]
+    if data["evened"]:
+        sentences.append(f"Each fold trained on as many {unit}s of each class as its smallest class had.")
     search = record.get("search")
     if record["parameters"] and not (search and search["headline"] == "nested"):
         watched = "accuracy" if training["monitor"] == "accuracy" and run.task.single_label else "loss"

@@ -41,6 +41,8 @@ class EstimatorLearner(Learner):
         return True
 
     def groups(self, fits: list[Fit]) -> Iterator[list[Fit]]:
+        if self.model.uses_seed:  # forests and users' estimators may be slow, so each fit is stored as it ends
+            return ([fit] for fit in fits)
         size = int(np.clip(ROWS_IN_A_GROUP // len(self.targets), 1, MOST_IN_A_GROUP))
         alike = defaultdict(list)
         for fit in fits:
