@@ -29,14 +29,17 @@ def estimates(predictions: Predictions, only: str | None = None, own: Sequence[M
     units, found = count_units(grouped), {}
     jackknife = Resampling.jackknife(units)
     measured = measure(grouped, jackknife.weights, only)
-    recalls = [values[0].mean() for name, values in measured.items() if name.startswith("recall/")]
     for name, values in measured.items():
         mean, interval = values[0].mean(), UNKNOWN
         if units >= FEWEST_UNITS and np.isfinite(mean):
-            parts = np.array(recalls) if name == "balanced_accuracy" and predictions.task.single_label else None
+            parts = _recalls(measured) if name == "balanced_accuracy" and predictions.task.single_label else None
             interval = _interval(name, mean, jackknife.variance(values.mean(1)), supports.of(name), parts)
         found[name] = _estimate(values[0], interval)
     return found | {metric.name: _users_estimate(metric, grouped, supports) for metric in own}
+
+
+def _recalls(measured: dict[str, np.ndarray]) -> np.ndarray:
+    return np.array([values[0].mean() for name, values in measured.items() if name.startswith("recall/")])
 
 
 def _estimate(by_seed: np.ndarray, interval: Interval) -> Estimate:
@@ -103,13 +106,21 @@ def paired_difference(first: Predictions, second: Predictions, metric: Metric) -
     if units < FEWEST_UNITS or np.isnan(by_subjects := resampling.variance(gaps)) or np.isnan(gaps[0]):
         return Difference(gaps[0], np.inf, 1)
     by_seeds = sum(one[0].var(ddof=1) / one.shape[1] for one in values if one.shape[1] > 1)
-    # A few subjects can all agree by chance, so the error allows for one more, of the rarest class, who doesn't.
     support = _support(metric, Supports(first))
-    dissent = min(abs(gaps[0]), support.reach if len(support.sizes) > 1 else np.inf) / support.smallest
+    dissent = _dissent(first, second, metric, gaps[0], support)
     # Scores move in steps, and Student's t doesn't. A correction for continuity adds half of the largest to the bounds.
     step = 0.0 if metric.function else np.nanmax(np.abs(gaps[1:] - gaps[0]))
     error = np.sqrt(by_subjects + by_seeds + dissent**2) + step / 2 / intervals.student(support)
     return Difference(gaps[0], error, support.freedom, np.sqrt(by_subjects))
+
+
+def _dissent(first: Predictions, second: Predictions, metric: Metric, gap: float, support: Support) -> float:
+    """The few subjects of a class can all agree by chance. This is the pull of one more, in whom nothing differs."""
+    if metric.name == "balanced_accuracy" and first.task.single_label:
+        ours, theirs = (_recalls(measure(one, only=metric.name)) for one in (first, second))
+        return float(np.nanmax(np.abs(ours - theirs) * support.reach / support.sizes))
+    # Where a class's own part of the gap isn't known, the rarest may hold all of it.
+    return min(abs(gap), support.reach if len(support.sizes) > 1 else np.inf) / support.smallest
 
 
 def holm(p_values: list[float]) -> list[float]:
