@@ -18,6 +18,7 @@ from auricle.evaluation.frames import first_pass, from_frame
 from auricle.evaluation.intervals import ALPHA
 from auricle.evaluation.metrics import Metric, MetricFunction, adopt_metric, choose_metric
 from auricle.evaluation.predictions import Predictions
+from auricle.evaluation.record import unit_of
 from auricle.evaluation.resampling import count_units
 from auricle.evaluation.runs import Run
 from auricle.evaluation.statistics import Estimate, estimates, holm
@@ -55,7 +56,7 @@ def compare_runs(runs: list[Run], metric_name: str | None = None, level: Level |
     pairs = [_pair(first, second, aligned, metric, level) for first, second in combinations(runs, 2)]
     for pair, p_value in zip(pairs, holm([pair["p_uncorrected"] for pair in pairs])):
         pair |= {"p_value": p_value, "significant": p_value < ALPHA}
-    unit = "recording" if runs[0].record["data"]["subjects"] is None else "subject"
+    unit = unit_of(runs[0].record)
     units, notes = count_units(aligned[runs[0].name]), [note for run in runs for note in run.record["notes"]]
     if any(pair["low"] is None for pair in pairs):
         notes.append(f"No honest interval or test exists for a difference on {units} {unit}{'s' * (units > 1)}.")

@@ -10,7 +10,7 @@ from auricle.api import controls, stages, storing
 from auricle.api.request import Input, Location, Metrics, Request, command
 from auricle.api.run_results import SweepResult
 from auricle.errors import UserError
-from auricle.evaluation.built_in_metrics import SCREENING
+from auricle.evaluation.built_in_metrics import OF_VERDICTS
 from auricle.evaluation.dataset import Dataset
 from auricle.evaluation.metrics import choose_metric
 from auricle.evaluation.permutations import Outcome, permutation_test, permuted
@@ -80,7 +80,7 @@ def sweep(
     free_space = _without_fixed(load_space(experiment), request)
     corpus = stages.load(request, experiment)
     goal = choose_metric(experiment.model.task(corpus.task), experiment.search.metric, experiment.metrics)
-    if (point := experiment.scoring.point) and goal.name in SCREENING[:4]:
+    if (point := experiment.scoring.point) and goal.name in OF_VERDICTS:
         raise UserError(
             f"The threshold for {point} is set after the search, so a search for {goal.name} wouldn't see it. "
             "Search for roc_auc, which holds for every threshold."

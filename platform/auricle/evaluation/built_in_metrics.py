@@ -12,7 +12,8 @@ from scipy import sparse
 from auricle.corpus.task import Task
 from auricle.evaluation.predictions import Predictions
 
-SCREENING = ("sensitivity", "specificity", "ppv", "npv", "brier")
+OF_VERDICTS = ("sensitivity", "specificity", "ppv", "npv")  # on the positive class
+SCREENING = (*OF_VERDICTS, "brier")
 ERRORS = ("mse", "mae", "mean_rating_mse")
 NAMES = (
     *("balanced_accuracy", "accuracy", "f1", "roc_auc", "map", *SCREENING, "r2", *ERRORS),
@@ -102,7 +103,7 @@ def _decisions(task: Task, truth: np.ndarray, said: np.ndarray, totals: Totals) 
     yield from zip((f"specificity/{name}" for name in task.classes), specificity.T)
     if task.positive is not None:
         shares = recall, specificity, hits / claimed, rejections / (count - claimed)
-        yield from zip(SCREENING, (share[:, task.positive_column] for share in shares))
+        yield from zip(OF_VERDICTS, (share[:, task.positive_column] for share in shares))
 
 
 def _ranking(truth: np.ndarray, scores: np.ndarray, units: np.ndarray, by_unit: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from scipy import special
 from auricle.evaluation.config import OperatingPoint
 from auricle.evaluation.folds import Fold
 from auricle.evaluation.predictions import Predictions
+from auricle.evaluation.resampling import count_units
 from auricle.evaluation.splits import Splitter
 from auricle.settings import Tree
 
@@ -47,15 +48,15 @@ def _logits(scores: np.ndarray) -> np.ndarray:
 class Calibration:
     """Platt's scaling, and the least score that is called positive."""
 
-    slope: float = 1.0
-    offset: float = 0.0
-    threshold: float = np.nan
+    slope: float
+    offset: float
+    threshold: float  # NaN without an operating point
 
     @classmethod
     def fit(cls, inner: Predictions, point: OperatingPoint | None) -> "Calibration":
         column = inner.task.positive_column
         scores, truth = inner.scores[0, :, column], inner.truth[:, column]
-        line = _line(_logits(scores), truth, len(np.unique(inner.units)))
+        line = _line(_logits(scores), truth, count_units(inner))
         return cls(*line, _threshold(scores, truth, point) if point else np.nan)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
@@ -107,7 +108,7 @@ def calibration_curve(predictions: Predictions) -> Tree:
     from sklearn import calibration
 
     truth, risks = predictions.truth[:, predictions.task.positive_column], predictions.risks.astype(float)
-    bins = int(np.clip(len(np.unique(predictions.units)) // UNITS_IN_A_BIN, FEWEST_BINS, MOST_BINS))
+    bins = int(np.clip(count_units(predictions) // UNITS_IN_A_BIN, FEWEST_BINS, MOST_BINS))
     observed, predicted = calibration.calibration_curve(
         np.tile(truth, len(risks)).astype(int), risks.ravel().clip(0, 1), n_bins=bins, strategy="quantile"
     )

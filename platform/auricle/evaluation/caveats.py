@@ -4,14 +4,14 @@ import numpy as np
 
 from auricle.errors import listing
 from auricle.evaluation.fitted import Fitted
-from auricle.evaluation.record import RunRecord
+from auricle.evaluation.record import RunRecord, unit_of
 from auricle.evaluation.resampling import count_units
 
 MOST_NAMED = 3
 
 
 def of(record: RunRecord, fitted: Fitted) -> list[str]:
-    unit = "recording" if record["data"]["subjects"] is None else "subject"
+    unit = unit_of(record)
     return [*_on_intervals(record, fitted, unit), *_on_screening(fitted, unit), *_on_confounds(record)]
 
 

@@ -1,7 +1,9 @@
 """How well something other than the sound's content predicts the label."""
 
+import heapq
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -54,15 +56,16 @@ def confounds(
     targets, tested = task.targets(corpus.labels, corpus.ratings), np.unique(np.concatenate([f.test for f in folds]))
     metric, chance = yardstick(task, targets[tested] > 0.5)
 
-    def predicted(name: str) -> Predictions:
+    def scored(name: str) -> tuple[float, str, Predictions]:
         scores = _looked_up(columns[name], task, targets, folds, units.max() + 1)
         rows = Predictions(task, targets, scores, units, np.arange(len(corpus))).take(tested)
-        return rows.averaged(rows.units) if by_subject else rows
+        predictions = rows.averaged(rows.units) if by_subject else rows
+        return float(measure(predictions, only=metric)[metric].mean()), name, predictions
 
-    scores = pd.Series({name: measure(predicted(name), only=metric)[metric].mean() for name in columns}, dtype=float)
+    defined = (one for one in map(scored, columns) if not np.isnan(one[0]))
     found = []
-    for name in scores.dropna().sort_values(ascending=False, kind="stable").index[:MOST_REPORTED]:
-        estimate, score = estimates(predicted(name), metric)[metric], float(scores[name])
+    for score, name, predictions in heapq.nlargest(MOST_REPORTED, defined, key=itemgetter(0)):
+        estimate = estimates(predictions, metric)[metric]
         # With very few subjects no interval excludes chance, so a near-perfect score on enough rows must do.
         is_clear = (estimate["low"] or 0) > chance or (score >= NEAR_PERFECT and len(tested) >= ENOUGH_ROWS)
         bounds = {"low": estimate["low"], "high": estimate["high"]}

@@ -73,3 +73,8 @@ class RunRecord(Scores):
     uncorrected: NotRequired[Estimates]
     corrected_levels: NotRequired[dict[str, Estimates]]
     search: NotRequired[SearchRecord]
+
+
+def unit_of(record: RunRecord) -> str:
+    """What the run's intervals and tests count."""
+    return "recording" if record["data"]["subjects"] is None else "subject"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from auricle.evaluation.built_in_metrics import OF_VERDICTS
 from auricle.evaluation.predictions import Predictions
 
 _OVER_ALL_ROWS = ("accuracy", "brier", "coarse_accuracy", "all_absent_accuracy", "r2", "mse", "mae", "mean_rating_mse")
@@ -60,7 +61,7 @@ class Supports:
 
     def _parts(self, kind: str, column: int | None) -> list[np.ndarray]:
         """Each part is a weight for every row."""
-        if kind in ("sensitivity", "specificity", "ppv", "npv") and column is None:
+        if kind in OF_VERDICTS and column is None:
             column = self.task.positive_column
         if column is None:
             pooled = kind in _OVER_ALL_ROWS or (kind == "f1" and self.task.multilabel) or not self.truth.any()

@@ -1,8 +1,7 @@
 """A methods paragraph, from what a run recorded."""
 
 from auricle.errors import listing
-from auricle.evaluation.config import OperatingPoint
-from auricle.evaluation.record import RunRecord
+from auricle.evaluation.record import RunRecord, unit_of
 from auricle.evaluation.runs import Run
 from auricle.reporting.tables import metric_title
 from auricle.settings import Tree
@@ -57,7 +56,7 @@ def _software(record: RunRecord) -> list[str]:
 def methods(run: Run) -> str:
     record = run.record
     experiment, data, training = record["experiment"], record["data"], record["experiment"]["training"]
-    unit = "recording" if data["subjects"] is None else "subject"
+    unit = unit_of(record)
     encoders = " and ".join(dict.fromkeys(map(_encoder, experiment["inputs"].values())))
     protocol = _PROTOCOLS[experiment["protocol"]["name"]].format(
         **data | {"unit": unit, "folds": data["folds"] // data["repeats"]}
@@ -113,10 +112,8 @@ def _screening(record: RunRecord) -> list[str]:
         return []
     sentences = [f"The positive class was {record['task']['positive']}."]
     if record["calibration"]["calibrated"]:
-        point = record.get("operating_point")
-        threshold = (
-            f", and the threshold was set for {OperatingPoint(point['measure'], point['target'])}," if point else ""
-        )
+        point = record["experiment"]["operating_point"]
+        threshold = f", and the threshold was set for {point}," if point else ""
         sentences.append(
             f"Probabilities were calibrated by Platt's method{threshold} in an inner cross-validation that left out "
             "each fold's test rows."

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from auricle.evaluation.config import OperatingPoint
-from auricle.evaluation.record import RunRecord
+from auricle.evaluation.record import RunRecord, unit_of
 from auricle.reporting.tables import metric_title, show
 from auricle.settings import Tree
 
@@ -50,14 +49,14 @@ def _yardsticks(record: RunRecord) -> Iterator[Section]:
     if found := record.get("permutation", {}):
         remark = f"{_p(found['p_value'])} for {show({'mean': found['score']})}"
         add(f"{found['permutations']} permutations", found["metric"], found["chance"], remark)
+    title, remark = f"Beside the headline, by {record['level']}", ""
+    if record["level"] == "chunk":
+        title += "; single columns by recording"
+    if "permutation" in record:
+        remark = "The permutations' interval holds 95% of their scores."
+        if "operating_point" in record:
+            remark += " They and the score that they test use no operating point."
     if rows:
-        remark = "The permutations' interval holds 95% of their scores." if "permutation" in record else ""
-        remark += " They and the score that they test use no operating point." * bool(
-            remark and "operating_point" in record
-        )
-        title = f"Beside the headline, by {record['level']}" + "; single columns by recording" * (
-            record["level"] == "chunk"
-        )
         yield Section("yardsticks", title, ["", "metric", "score", ""], rows, remark)
 
 
@@ -74,8 +73,8 @@ def _screening(record: RunRecord) -> Iterator[Section]:
     positive, curve = record["task"]["positive"], record["calibration"]
     hits, alarms, misses, rejections = (f"{round(count, 1):,g}" for count in record["confusion"].values())
     title = f"Counts {_level(record)}, the mean over seeds"
-    if point := record.get("operating_point"):
-        title += f", at a threshold set for {OperatingPoint(point['measure'], point['target'])}"
+    if point := record["experiment"]["operating_point"]:
+        title += f", at a threshold set for {point}"
     remark = "The mean probability is {mean_probability:.3f}, and the prevalence {prevalence:.3f}.".format(**curve)
     rows = [[positive, hits, misses], [f"not {positive}", alarms, rejections]]
     yield Section("confusion", title, ["true", f"called {positive}", "called otherwise"], rows, remark)
@@ -88,7 +87,7 @@ def subgroup_metrics(record: RunRecord) -> list[str]:
 
 
 def _subgroups(record: RunRecord) -> Iterator[Section]:
-    names, unit = subgroup_metrics(record), "recordings" if record["data"]["subjects"] is None else "subjects"
+    names, unit = subgroup_metrics(record), f"{unit_of(record)}s"
     for column, groups in record.get("subgroups", {}).items():
         sizes = record["subgroup_sizes"][column]
         rows = [[group, _size(sizes[group]), *(show(found[name]) for name in names)] for group, found in groups.items()]

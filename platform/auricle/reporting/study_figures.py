@@ -1,6 +1,6 @@
 """Figures for a screening study: calibration, subgroups and permutations."""
 
-from auricle.evaluation.record import RunRecord
+from auricle.evaluation.record import RunRecord, unit_of
 from auricle.reporting.canvas import Figure, drawing, short
 from auricle.reporting.sections import subgroup_metrics
 from auricle.reporting.tables import metric_title
@@ -33,8 +33,10 @@ def _subgroups(figures: list[Figure], record: RunRecord) -> None:
         for group, found in own.items()
     }
     names, overall = subgroup_metrics(record), record["levels"][record["level"]]
-    unit = "recordings" if record["data"]["subjects"] is None else "subjects"
-    caption = f"Each subgroup, with its number of {unit} and its 95% interval. The dotted line is the score of all."
+    caption = (
+        f"Each subgroup, with its number of {unit_of(record)}s and its 95% interval. "
+        "The dotted line is the score of all."
+    )
     size = (2.0 + 2.4 * len(names), 1.2 + 0.25 * len(groups))
     with drawing(figures, "subgroups", caption, len(names), size) as panels:
         for name, axes in zip(names, panels):

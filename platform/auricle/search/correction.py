@@ -107,11 +107,11 @@ class Draws:
     def luck(self, trials: list[Predictions], winner: int, own: Sequence[Metric] = ()) -> dict[str, float]:
         """For each metric, the winner's score less that of a trial which was chosen without the rows that score it."""
         gaps = defaultdict(list)
-        order = np.argsort(self.winners, kind="stable")
-        real = _scores(trials[winner], self.held_out[order], own)
+        real = _scores(trials[winner], self.held_out, own)
         for rival in np.unique(self.winners):
-            for name, scores in _scores(trials[rival], self.held_out[self.winners == rival], own).items():
-                gaps[name].append(real[name][self.winners[order] == rival] - scores)
+            won = self.winners == rival
+            for name, scores in _scores(trials[rival], self.held_out[won], own).items():
+                gaps[name].append(real[name][won] - scores)
         defined = {name: np.ma.masked_invalid(np.concatenate(found)) for name, found in gaps.items()}
         return {name: float(found.mean()) if found.count() else np.nan for name, found in defined.items()}
 
