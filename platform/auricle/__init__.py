@@ -1,7 +1,6 @@
 """Experiments and hyperparameter search for audio graph models."""
 
 import importlib
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from auricle.errors import RunFailed, UserError
@@ -9,7 +8,7 @@ from auricle.privacy import silence_telemetry
 
 silence_telemetry()
 
-__version__ = version("auricle")
+__version__ = "0.4.0"
 
 # Imported on first use, so that the command line and the workers start quickly.
 _EXPORTS = {

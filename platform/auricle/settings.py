@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import ftfy
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -65,6 +64,8 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
 
 
 def to_text(content: bytes) -> str:
+    import ftfy
+
     return ftfy.guess_bytes(content)[0].removeprefix("\ufeff")
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import soxr
 
 from auricle.corpus.chunks import Chunk, Chunking, cut
 from auricle.corpus.media import Recording, Unreadable, check_length, open_media
@@ -55,6 +54,8 @@ def to_mono(samples: np.ndarray) -> np.ndarray:
 
 
 def _resampled(recording: Recording, rate: int) -> Iterator[np.ndarray]:
+    import soxr
+
     resampler = None
     for block, own_rate in sound_blocks(recording):
         if own_rate != rate:

@@ -1,9 +1,9 @@
 """The one interface to wherever work runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import psutil
@@ -16,6 +16,8 @@ from auricle.storage.records import Records
 from auricle.storage.workspace import Workspace
 from auricle.training.learner import Features
 from auricle.training.spec import Fit, FitResult, FitSpec
+
+T = TypeVar("T")
 
 RETRIES = 3  # of work that lost its process or met a storage error
 MEMORY_SHARE = 0.2  # features larger than this share of the machine's memory are streamed
@@ -88,6 +90,10 @@ class Executor(ABC):
     @abstractmethod
     def has_bfloat16(self) -> bool:
         """Whether every device that would run an encoder has the instructions."""
+
+    @abstractmethod
+    def spread(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        """`function` of each item, in order, on the workers' processors. Each item should be seconds of work."""
 
     @abstractmethod
     def extract(self, plan: ExtractionPlan) -> Iterator[Extracted]:

@@ -1,15 +1,15 @@
 """Everything in this process, with no Ray: for notebooks, debuggers and tests."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from auricle import processor
 from auricle.errors import ModelFailed, StorageError
 from auricle.evaluation.dataset import Dataset
 from auricle.execution.executor import RETRIES, Executor, FitJob, FitRequest
 from auricle.execution.worker import fit_groups, fit_resumably, pause_after_storage_errors
-from auricle.features.extraction import RECORDINGS_PER_BATCH, Extracted, ExtractionPlan, Extractor
+from auricle.features.extraction import Extracted, ExtractionPlan, Extractor
 from auricle.storage.checkpoints import Checkpoints
 from auricle.training.learner import Allowance, Features
 from auricle.training.spec import Fit, FitResult
@@ -31,10 +31,13 @@ class LocalExecutor(Executor):
 
         return hardware.has_bfloat16(hardware.device())
 
+    def spread(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        return map(function, items)
+
     def extract(self, plan: ExtractionPlan) -> Iterator[Extracted]:
         extractor = Extractor(plan.specs, self.workspace, threads=None)
         with extractor.decoder:
-            for batch in plan.batches(RECORDINGS_PER_BATCH):
+            for batch in plan.batches(workers=1):
                 yield from _outlasting_storage_errors(partial(map, extractor.extract, [batch]))
 
     def prepare(self, dataset: Dataset) -> None:

@@ -12,11 +12,10 @@ from auricle.errors import RunFailed, StorageError, UserError
 from auricle.execution.cluster import Cluster, plain_errors, put
 from auricle.execution.executor import RETRIES
 from auricle.execution.worker import pause_after_storage_errors
-from auricle.features.extraction import RECORDINGS_PER_BATCH, Extracted, ExtractionPlan, Extractor
+from auricle.features.extraction import Extracted, ExtractionPlan, Extractor
 from auricle.storage.workspace import Workspace
 
 RECORDINGS_PER_ACTOR = 12  # fewer don't repay an actor's start
-BATCHES_PER_ACTOR = 4  # at least, so that they end together
 
 
 class _Actor(Extractor):
@@ -39,7 +38,7 @@ def extract(plan: ExtractionPlan, workspace: Workspace, cluster: Cluster) -> Ite
     put(plan.specs, [spec.code for spec in plan.specs.values()])  # refuses code that can't travel, and says why
     # Decoding needs processors, so several actors share a GPU.
     actors = min(cluster.slots(share_gpu=True), -(-len(plan.missing) // RECORDINGS_PER_ACTOR))
-    batches = plan.batches(min(RECORDINGS_PER_BATCH, -(-len(plan.missing) // (BATCHES_PER_ACTOR * actors))))
+    batches = plan.batches(actors)
     rows = ray.data.from_items([{"batch": pickle.dumps(batch)} for batch in batches], override_num_blocks=len(batches))
     rows.context.actor_task_retry_on_errors = [StorageError]
     # Without max_task_retries, a batch that kills its actor is retried for ever. Ray has deprecated it all the same.

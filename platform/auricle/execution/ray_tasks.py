@@ -1,10 +1,10 @@
 """Fits as tasks on warm Ray workers, and extraction with Ray Data."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from auricle import processor
 from auricle.errors import RunFailed, StorageError
@@ -17,6 +17,8 @@ from auricle.features.extraction import Extracted, ExtractionPlan
 from auricle.training.learner import Allowance, Features
 from auricle.training.learners import learner_of
 from auricle.training.spec import Fit, FitResult, FitSpec
+
+T = TypeVar("T")
 
 QUICK_FITS_PER_TASK = {"cpu": 64, "gpu": 1024}
 TASKS_PER_SLOT = 2  # so that a worker never waits for the driver
@@ -74,6 +76,15 @@ class RayTaskExecutor(Executor):
         if request["num_gpus"]:
             return bool(ray.get(ray.remote(**request)(_gpu_has_bfloat16).remote()))
         return all(on_each_node(processor.has_bfloat16, needing="CPU"))
+
+    def spread(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        self.connect()
+        import ray
+
+        task = ray.remote(num_cpus=1, max_retries=RETRIES)(lambda item: function(item))
+        for result in [task.remote(item) for item in items]:
+            with plain_errors():
+                yield ray.get(result)
 
     def extract(self, plan: ExtractionPlan) -> Iterator[Extracted]:
         return ray_data.extract(plan, self.workspace, self.connect())

@@ -47,6 +47,11 @@ class EncoderConfig(Component):
     def sample_rate(self) -> float:
         return 16_000
 
+    @property
+    def uses_gpu(self) -> bool:
+        """Where no heavy network runs, decoding sets the pace, and that needs every processor."""
+        return not (self.always_float32 or self.finetune)
+
     def build(self) -> "nn.Module":
         raise NotImplementedError
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from auricle.features.pipeline import Pipeline
 
 RECORDINGS_PER_BATCH = 48
+BATCHES_PER_WORKER = 4  # at least, so that they end together
 SHARD_BYTES = 32 << 20
 
 
@@ -42,7 +43,8 @@ class ExtractionPlan:
     keys: dict[str, list[str]]  # for each folder, each recording's key
     missing: dict[int, list[Clip]]  # what each recording still needs
 
-    def batches(self, size: int) -> list[list[list[Clip]]]:
+    def batches(self, workers: int) -> list[list[list[Clip]]]:
+        size = min(RECORDINGS_PER_BATCH, -(-len(self.missing) // (BATCHES_PER_WORKER * workers)))
         work = [self.missing[row] for row in sorted(self.missing)]
         return [work[at : at + size] for at in range(0, len(work), size)]
 
