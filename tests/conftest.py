@@ -1,3 +1,4 @@
+import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -74,3 +75,9 @@ def small(tmp_path):
 def on_the_processor(monkeypatch):
     """For exact values: a GPU rounds otherwise, and draws other dropout masks."""
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack

@@ -68,7 +68,8 @@ def flags(options):
     words = []
     for name, value in options.items():
         if name == "set":
-            words += [f"--set={key}={json.dumps(setting)}" for key, setting in value.items()]
+            typed = {key: one if isinstance(one, str) else json.dumps(one) for key, one in value.items()}
+            words += [f"--set={key}={setting}" for key, setting in typed.items()]
         elif value is not False:
             words += [f"--{name}"] if value is True else [f"--{name}={value}"]
     return words

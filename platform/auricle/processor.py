@@ -1,7 +1,6 @@
-"""This machine's processor and memory, without importing torch."""
+"""This machine's processor and allocator, without importing torch."""
 
 import ctypes
-import os
 import platform
 import sys
 from functools import cache
@@ -19,10 +18,6 @@ def _description() -> dict[str, str]:
 
 def name() -> str:
     return f"CPU ({_description().get('model name', platform.machine())})"
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def has_bfloat16() -> bool:

@@ -1,7 +1,5 @@
 """Jobs on Ray heads, nodes and servers that these tests start on loopback."""
 
-import contextlib
-import json
 import os
 import shlex
 import shutil
@@ -9,122 +7,22 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
-from auricle.execution.private_ray import free_port, listening, private_environment, start_head, stop_head
+from auricle.execution.private_ray import free_port, listening
 from auricle.storage.workspace import Workspace
+from clusters import SMALL, background, head, kill, node, notes, result_of, submit, traced
 from support import ROOT, command, tracked, wait_until
 
 pytestmark = pytest.mark.slow
-RAY = [sys.executable, "-m", "ray.scripts.scripts"]
-SMALL = ["--trials", "2", "--seeds", "2", "--set", "model.width=32", "--set", "training.epochs=3"]
-
-# It notes the node and the GPU share of each process that builds it.
-TRACED = """
-import os, time, ray
-from auricle import features, models
-from auricle.features.catalog import Mfcc
-
-def note(log, kind):
-    context = ray.get_runtime_context()
-    with open(log, "a") as file:
-        print(kind, context.get_node_id(), context.get_assigned_resources().get("GPU", 0), file=file)
-
-@models.register
-class Traced(models.Memory):
-    name = "traced"
-
-    def build(self, widths, task):
-        note(LOG, "fit")
-        time.sleep(0.3)
-        return super().build(widths, task)
-
-@features.register
-class TracedMfcc(Mfcc):
-    name = "traced"
-
-    def build(self):
-        note(LOG, "encoder")
-        return super().build()
-"""
-
-
-def traced(folder):
-    (folder / "traced.py").write_text(f"LOG = {str(folder / 'log')!r}\n{TRACED}")
-    (folder / "log").touch()
-    return ["--plugin", str(folder / "traced.py"), "--model", "traced", "--encoder", "traced"]
-
-
-def notes(folder):
-    return [tuple(line.split()) for line in (folder / "log").read_text().splitlines()]
-
-
-def kill(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        for member in [*psutil.Process(process.pid).children(recursive=True), psutil.Process(process.pid)]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                member.kill()
-    process.wait()
-
-
-@pytest.fixture
-def cleanup():
-    with contextlib.ExitStack() as stack:
-        yield stack
-
-
-def background(cleanup, typed, **options):
-    process = subprocess.Popen(typed, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
-    cleanup.callback(kill, process)
-    return process
-
-
-def head(cleanup, *options):
-    port = free_port()
-    dashboard = start_head(port, free_port(), options)
-    cleanup.callback(stop_head, port)
-    return f"127.0.0.1:{port}", dashboard
-
-
-# `ray start --address` refuses to add a node that listens on loopback only.
-NODE = """
-import sys, time
-from ray._private.node import Node
-from ray._private.parameter import RayParams
-
-ports = {"dashboard_agent_listen_port": 0, "min_worker_port": 0, "max_worker_port": 0}
-node = Node(RayParams(gcs_address=sys.argv[1], node_ip_address="127.0.0.1", num_cpus=1, **ports), head=False)
-print("joined", flush=True)
-time.sleep(600)
-"""
-
-
-def node(cleanup, address, prefix=()):
-    typed = [*prefix, sys.executable, "-c", NODE, address]
-    process = subprocess.Popen(typed, stdout=subprocess.PIPE, text=True, env=os.environ | private_environment())
-    cleanup.callback(kill, process)
-    assert "joined\n" in iter(process.stdout.readline, "")
-    return process
-
-
-def submit(dashboard, *arguments, flags=()):
-    typed = [*RAY, "job", "submit", "--address", dashboard, *flags, "--", "python", *arguments, "--json"]
-    return subprocess.Popen(typed, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-
-
-def result_of(job):
-    output = job.communicate(timeout=500)[0]
-    assert job.returncode == 0, output
-    return json.loads(next(line for line in output.splitlines() if line.startswith('{"run"')))
 
 
 def test_a_jobs_results_outlive_it_with_and_without_a_working_dir(cleanup, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "jobs", tmp_path / "jobs")
     monkeypatch.chdir(tmp_path)
     _, dashboard = head(cleanup)
-    uploaded = result_of(submit(dashboard, "jobs/sweep_hetero.py", *SMALL, flags=["--working-dir", "."]))
-    in_place = result_of(submit(dashboard, "jobs/sweep_hetero.py", *SMALL))
+    uploaded, _ = result_of(submit(dashboard, "jobs/sweep_hetero.py", *SMALL, flags=["--working-dir", "."]))
+    in_place, _ = result_of(submit(dashboard, "jobs/sweep_hetero.py", *SMALL))
     cleanup.close()
     assert Path(uploaded["predictions"]).exists() and tmp_path in Path(uploaded["predictions"]).parents
     assert in_place["fits"]["reused"] == in_place["fits"]["total"]
@@ -155,7 +53,7 @@ def test_two_nodes_s3_and_an_mlflow_server_survive_losing_a_node(cleanup, tmp_pa
     )
     assert job.poll() is None, job.stdout.read()
     kill(second)
-    result = result_of(job)
+    result, _ = result_of(job)
     assert result["fits"]["failed"] == 0 and result["predictions"].startswith("s3://study/work/runs/")
     assert Workspace("s3://study/work").files("fits")
     assert [run.info.status for run in tracked(None, tracking)] == ["FINISHED"] * 6

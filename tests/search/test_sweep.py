@@ -7,7 +7,6 @@ import auricle
 from auricle import UserError
 from auricle.experiment.layers import expand, resolve
 from auricle.search.space import load_space
-from auricle.search.study import Study
 from support import tracked, trained
 
 SPACE = """
@@ -67,7 +66,7 @@ def test_a_finished_sweep_never_changes(vectors, small):
 
 def test_an_interrupted_sweep_is_continued_in_mlflow_too(vectors, small, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Study, "run_finals", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("auricle.search.selection.run_finals", Mock(side_effect=KeyboardInterrupt))
         auricle.sweep(vectors, trials=3, **small)
     (stopped,) = (run for run in tracked(small["workspace"]) if "trial" not in run.info.run_name)
     assert (stopped.info.status, stopped.info.run_name) == ("KILLED", "memory-sweep (unfinished)")

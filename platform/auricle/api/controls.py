@@ -11,7 +11,7 @@ from auricle.evaluation.folds import Fold, fold_seeds
 from auricle.evaluation.metrics import choose_metric
 from auricle.evaluation.permutations import Outcome, permutation_test, permuted
 from auricle.evaluation.splits import Split
-from auricle.execution.fitter import Fitter
+from auricle.execution.fitter import Fitter, Wanted, fit_together
 from auricle.experiment.config import Experiment
 from auricle.models.base import ModelConfig
 from auricle.models.baselines.classical import Columns, Majority
@@ -55,10 +55,12 @@ def calibrate(
     groups = [(experiment, plan)]
     if winners:
         groups = [(experiment.tried(winners[block.folds[0].name]), [block]) for block in plan]
+    wanted = [
+        Wanted(fitter, settings.fit_spec(fitter.dataset), fold_seeds([fold for one in own for fold in one.inner], 1))
+        for settings, own in groups
+    ]
     inner = []
-    for settings, own in groups:
-        places = fold_seeds([fold for block in own for fold in block.inner], 1)
-        whole = fitter.fit(settings.fit_spec(fitter.dataset), places, "Inner fits")
+    for (_, own), whole in zip(groups, fit_together(wanted, "Inner fits")):
         parts = whole.parts([len(block.inner) for block in own])
         inner += [([fold.name for fold in block.folds], part) for block, part in zip(own, parts)]
     return replace(fitted, inner=inner, point=experiment.scoring.point)

@@ -1,6 +1,8 @@
 """Searching a space, then scoring the winner without the luck that made it win."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -93,7 +95,8 @@ def sweep(
     search = Search(experiment, _without_idle(free_space, experiment, dataset), goal, fitter, folds)
     tracker, unfinished = Tracker(request.workspace, experiment.tracking), _unfinished(search)
     with tracker.following():
-        selection = search.select(on_trial=partial(tracker.add_trial, unfinished))
+        with _in_background(partial(tracker.add_trial, unfinished)) as add_trial:
+            selection = search.select(add_trial)
         winner, by_fold = selection.experiment, selection.record.get("winners")
         fitted = controls.calibrate(fitter, winner, selection.fitted, blocks, by_fold)
         alone = controls.fit_covariates_alone(fitter, winner, folds, blocks)
@@ -101,6 +104,17 @@ def sweep(
         run = storing.score("sweep", winner, fitted, folds, further, request.workspace, selection)
     tracker.publish(run, sweep=unfinished)
     return SweepResult(run, fitter.log)
+
+
+@contextmanager
+def _in_background(write: Callable[[Tree], None]) -> Iterator[Callable[[Tree], object]]:
+    """So that workers never wait for MLflow."""
+    writer = ThreadPoolExecutor(1)
+    try:
+        yield lambda trial: writer.submit(write, trial)
+        writer.shutdown()
+    finally:
+        writer.shutdown(cancel_futures=True)
 
 
 def _permute(search: Search, selection: Selection) -> Tree | None:

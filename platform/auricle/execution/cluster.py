@@ -1,134 +1,151 @@
-"""Connecting to Ray, and checking a request against what the cluster has."""
+"""A connected cluster: what each worker asks it for, and waiting for nodes that can give that."""
 
-import atexit
-import logging
-import math
-import os
-import pickle
-import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 
-from auricle import errors
-from auricle.console import redirected
-from auricle.errors import UserError
+from auricle import console
+from auricle.errors import RunFailed, UserError
+from auricle.execution import connection
+from auricle.execution.autoscaler import find_autoscaler
+from auricle.execution.capacity import Autoscaler, Capacity, Node, Request
+from auricle.execution.connection import plain_errors
 from auricle.execution.executor import RETRIES, Compute
-from auricle.execution.private_ray import keep_to_loopback, private_environment, without_services
-from auricle.storage.code import Code
+from auricle.execution.ray_cards import task_options
 from auricle.storage.workspace import Workspace
 
 T = TypeVar("T")
 
 SMALL_FITS_PER_GPU = 4
-
-_QUIET = {
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
-    "RAY_AIR_NEW_OUTPUT": "0",
-    "RAY_BACKEND_LOG_LEVEL": "fatal",
-    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
-    "RAY_DEDUP_LOGS_SKIP_REGEX": r"Task \S+ failed\. There are \d+ retries",  # each would come with a traceback
-    "RAY_DISABLE_IMPORT_WARNING": "1",
-    "RAY_IGNORE_UNHANDLED_ERRORS": "1",
-    "RAY_SCHEDULER_EVENTS": "0",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-}
+LOOK_EVERY_SECONDS, SAY_EVERY_SECONDS = 1, 60
+# With no node to work on. Machines take minutes to boot; without an autoscaler, one may at best be about to join.
+AUTOSCALER_PATIENCE, FIXED_PATIENCE = 1800, 30
 
 
-@dataclass(frozen=True)
 class Cluster:
-    """What a connected cluster offers."""
+    def __init__(self, compute: Compute, autoscaler: Autoscaler | None) -> None:
+        self.compute, self.autoscaler = compute, autoscaler
+        self._seen, self._seen_at = look(autoscaler), time.time()
+        self._waits: dict[Request, tuple[float, float]] = {}  # when each began, and when it was last spoken of
 
-    compute: Compute
-    cpus: float
-    gpus: float
-    largest_node_cpus: float
+    @property
+    def capacity(self) -> Capacity:
+        if time.time() - self._seen_at > LOOK_EVERY_SECONDS:
+            self._seen, self._seen_at = look(self.autoscaler), time.time()
+        return self._seen
 
-    def request(self, share_gpu: bool = False) -> dict[str, float]:
-        """The resources of one worker."""
-        usual = (1 / SMALL_FITS_PER_GPU if share_gpu else 1) if self.gpus else 0
-        return {"num_cpus": self.compute.cpus, "num_gpus": usual if self.compute.gpus is None else self.compute.gpus}
+    def request(self, share_gpu: bool = False) -> Request:
+        """For a network: with a GPU, if the cluster has or may add one."""
+        if self.compute.gpus is not None:
+            return Request(self.compute.cpus, self.compute.gpus)
+        with_gpu = Request(self.compute.cpus, 1 / SMALL_FITS_PER_GPU if share_gpu else 1)
+        return with_gpu if self.capacity.slots(with_gpu) else Request(self.compute.cpus)
 
-    def slots(self, share_gpu: bool = False) -> int:
-        """How many such workers can run at once."""
-        request = self.request(share_gpu)
-        by_gpu = self.gpus / request["num_gpus"] if request["num_gpus"] else math.inf
-        return int(min(self.cpus / request["num_cpus"], by_gpu))
+    def slots(self, request: Request) -> int:
+        """How many such workers to ask for. Asking is what makes an autoscaler add nodes."""
+        return max(1, self.capacity.slots(request))
 
-    def check(self) -> None:
-        if self.compute.cpus > self.largest_node_cpus:
-            raise UserError(
-                f"Each worker asks for {self.compute.cpus} CPUs, but no node has more than "
-                f"{self.largest_node_cpus:g}. Lower compute.cpus or add a larger node."
+    def call(self, function: Callable[[], T], request: Request) -> T:
+        """On a worker, once there is one."""
+        import ray
+
+        result = ray.remote(lambda: function()).options(max_retries=RETRIES, **task_options(request)).remote()
+        self.finish(result, request)
+        with plain_errors():
+            return ray.get(result)
+
+    def finish(self, task: Any, request: Request) -> None:
+        while not self.done_shortly([task], request):
+            pass
+
+    def done_shortly(self, tasks: list[Any], request: Request) -> Any:
+        """One of the tasks that is done, or None after a moment."""
+        import ray
+
+        done, _ = ray.wait(tasks, timeout=LOOK_EVERY_SECONDS, fetch_local=False)
+        if done and request not in self._waits:
+            return done[0]
+        self.watch(request)
+        return done[0] if done else None
+
+    def watched(self, results: Iterator[T], request: Request, workers: int = 1) -> Iterator[T]:
+        """From a library that would wait for nodes in silence, and for ever."""
+        with ThreadPool(1) as helper:  # whose thread doesn't keep the process alive, if the wait is given up
+            while True:
+                following = helper.apply_async(next, (results, None))
+                following.wait(LOOK_EVERY_SECONDS)
+                while not following.ready():
+                    self.watch(request, workers)
+                    following.wait(LOOK_EVERY_SECONDS)
+                if (result := following.get()) is None:
+                    return
+                yield result
+
+    def watch(self, request: Request, workers: int = 1) -> None:
+        """Called while work is waiting. If no node can run it, say so now and then, and give up in the end."""
+        now, wanted = time.time(), f"{'a worker' if workers == 1 else f'{workers} workers'} with {request}"
+        if (present := self.capacity.present(request)) >= workers:
+            if waited := self._waits.pop(request, None):
+                console.say(f"The cluster has room for {wanted}, after {console.duration(now - waited[0])}.")
+            return
+        began, said = self._waits.setdefault(request, (now, 0))
+        patience = self.compute.wait or (AUTOSCALER_PATIENCE if self.autoscaler else FIXED_PATIENCE)
+        if now - began > patience:
+            del self._waits[request]
+            cause = "`ray status` shows why the autoscaler adds none" if self.autoscaler else "it has no autoscaler"
+            raise RunFailed(
+                f"After {console.duration(patience)}, the cluster still has no room for {wanted}; {cause}. "
+                "Add a node, or raise compute.wait. Finished work is kept, and the same command continues."
             )
-        if self.compute.gpus and not self.gpus:
-            raise UserError("compute.gpus asks for a GPU, but the cluster has none. Remove it or add a GPU node.")
-        if (self.compute.workers or 1) > self.slots():
-            raise UserError(
-                f"{self.compute.workers} workers can never start: the cluster has {self.cpus:g} CPUs and "
-                f"{self.gpus:g} GPUs, enough for {self.slots()}. Lower --workers or add nodes."
+        if now - said > SAY_EVERY_SECONDS:
+            self._waits[request] = began, now
+            hope = "the autoscaler to add a node" if self.autoscaler else "a node to join"
+            left = console.duration(patience - (now - began))
+            console.say(
+                f"Waiting for {hope}, for up to {left}: the run needs {wanted}, and there is room for {present}."
             )
+
+
+def look(autoscaler: Autoscaler | None = None) -> Capacity:
+    """The nodes that are alive now."""
+    import ray
+
+    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    head, *workers = sorted(alive, key=lambda resources: not any(name.endswith("_head__") for name in resources))
+    return Capacity(Node.of(head), list(map(Node.of, workers)), autoscaler)
 
 
 def connect(compute: Compute, workspace: Workspace) -> Cluster:
-    """Use the running Ray, join the one at an address, or start a private one."""
-    _start(compute.address or os.environ.get("RAY_ADDRESS"))
+    """A cluster that can meet the request, now or once it has grown."""
+    connection.start(compute.address)
     import ray
 
-    nodes, resources = [node for node in ray.nodes() if node["Alive"]], ray.cluster_resources()
-    largest = max(node["Resources"].get("CPU", 0) for node in nodes)
-    cluster = Cluster(compute, resources.get("CPU", 0), resources.get("GPU", 0), largest)
-    cluster.check()
-    on_each_node(workspace.require_visible)
+    port = ray.get_runtime_context().gcs_address.rpartition(":")[2]
+    found = on_each_node(partial(_survey, workspace, port))
+    cluster = Cluster(compute, next(filter(None, found), None))
+    capacity, any_worker = cluster.capacity, Request(1, compute.gpus or 0)
+    if not capacity.slots(Request(1)) and not (capacity.autoscaler and capacity.has_known_limit):
+        cluster.call(workspace.require_visible, any_worker)  # only the first node will show what kind they are
+        cluster = Cluster(compute, cluster.autoscaler)
+    if reason := cluster.capacity.why_never(cluster.request(), compute.workers or 1):
+        raise UserError(reason)
+    _say_if_busy(cluster.capacity, cluster.request(share_gpu=True))
     return cluster
 
 
-def _start(address: str | None) -> None:
-    for name, value in _QUIET.items():
-        os.environ.setdefault(name, value)
-    # By default, a task that Ray's memory monitor kills is retried for ever, and its stack would never be halved.
-    os.environ.setdefault("RAY_task_oom_retries", str(RETRIES))
-    private = address in (None, "local")
-    if private or str(address).startswith(("127.", "localhost")):
-        keep_to_loopback()
+def _survey(workspace: Workspace, port: str) -> Autoscaler | None:
+    workspace.require_visible()
+    return find_autoscaler(port)
+
+
+def _say_if_busy(capacity: Capacity, request: Request) -> None:
     import ray
 
-    if ray.is_initialized():
-        return
-    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    # Ray would leave its own debugger set, which fails in any process that has no Ray.
-    debugger = {"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}
-    if private:
-        with _environment(private_environment() | debugger), _muted(), without_services():
-            ray.init(address="local", include_dashboard=False, **quiet)
-        atexit.register(ray.shutdown)  # before Ray's own hook, which first sleeps for log messages
-        return
-    try:
-        with _environment(debugger), _muted():
-            ray.init(address=address, **quiet)
-    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
-        raise UserError(f"The Ray cluster at {address} can't be joined: {error} Check --address.") from None
-
-
-@contextmanager
-def _environment(changes: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in changes if name in os.environ}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name in changes:
-            os.environ.pop(name, None)
-        os.environ.update(before)
-
-
-@contextmanager
-def _muted() -> Iterator[None]:
-    """Ray's native code announces itself on both streams, whatever its log level."""
-    with open(os.devnull, "wb") as nowhere, redirected(1, nowhere.fileno()), redirected(2, nowhere.fileno()):
-        yield
+    free = ray.available_resources()
+    if capacity.present(request) and (free.get("CPU", 0) < request.cpus or free.get("GPU", 0) < request.gpus):
+        console.say(f"Waiting for {request}: other work is using the cluster. `ray status` shows how much.")
 
 
 def on_each_node(function: Callable[[], T], needing: str | None = None) -> list[T]:
@@ -136,44 +153,11 @@ def on_each_node(function: Callable[[], T], needing: str | None = None) -> list[
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    if len(nodes) == 1:  # this one
-        return [function()]
+    nodes = [node for node in ray.nodes() if node["Alive"] and (needing is None or node["Resources"].get(needing))]
+    others = {node["NodeID"] for node in nodes} - {ray.get_runtime_context().get_node_id()}
     probe = ray.remote(num_cpus=0)(lambda: function())
-    chosen = [node["NodeID"] for node in nodes if needing is None or node["Resources"].get(needing)]
-    places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in chosen]
+    places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in others]
+    elsewhere = [probe.options(scheduling_strategy=place).remote() for place in places]
+    here = [function()] if len(others) < len(nodes) else []
     with plain_errors():
-        return ray.get([probe.options(scheduling_strategy=place).remote() for place in places])
-
-
-def put(value: object, codes: Iterable[Code]) -> Any:
-    """Put `value` in Ray's object store, together with the user's code in it, as that code is now."""
-    import ray
-
-    for name in {name for code in codes for name in code.modules} & sys.modules.keys():
-        ray.cloudpickle.register_pickle_by_value(sys.modules[name])
-    try:
-        return ray.put(value)
-    except (TypeError, pickle.PicklingError) as error:
-        cause = str(error.__cause__ or error).splitlines()[0]
-        raise UserError(
-            f"Your code can't be sent to Ray's workers: {cause}. Make such objects inside the function that uses "
-            "them, or run with --local."
-        ) from None
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """Raise a worker's own message in place of the traceback that Ray wraps it in."""
-    try:
-        yield
-    except Exception as error:
-        pending: list[object] = [error]
-        while pending:
-            cause = pending.pop()
-            if isinstance(cause, Exception) and type(cause).__module__ == errors.__name__:
-                raise cause from None
-            if cause is not None:
-                pending += [getattr(cause, "cause", None), getattr(cause, "__cause__", None)]
-                pending += getattr(cause, "worker_failures", {}).values()
-        raise
+        return [*here, *ray.get(elsewhere)]

@@ -8,7 +8,7 @@ from typing import TypedDict
 import numpy as np
 import psutil
 
-from auricle import processor
+from auricle import limits
 from auricle.corpus.corpus import Corpus
 from auricle.corpus.decoder import Decoder
 from auricle.evaluation.folds import Fold
@@ -58,7 +58,7 @@ def estimate_cost(
     importing = torch_import_seconds()
     from auricle.hardware import computing
 
-    workers = 1 if local else processor.cores()
+    workers = 1 if local else limits.cores()
     chunking = next(iter(spec.inputs.values())).chunking
     chunks = np.round(np.maximum(seconds - chunking.seconds, 0) / chunking.hop) + 1
     sizes = [
@@ -79,7 +79,7 @@ def estimate_cost(
         seconds=float(overhead + extraction + fit_seconds * -(-fits // workers)),
         extraction_seconds=float(extraction),
         seconds_per_fit=fit_seconds,
-        cores=processor.cores(),
+        cores=limits.cores(),
         memory_bytes=int(RAY_BYTES * (not local) + table.nbytes * scale + workers * psutil.Process().memory_info().rss),
         disk_bytes=int(stored * scale + fits * (2000 + 8 * sizes[2] * spec.task.outputs)),
     )

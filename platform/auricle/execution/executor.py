@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
-import psutil
 from pydantic import Field, model_validator
 
 from auricle.evaluation.dataset import Dataset
 from auricle.features.extraction import Extracted, ExtractionPlan
+from auricle.features.table import FeatureTable
 from auricle.settings import Settings
 from auricle.storage.records import Records
 from auricle.storage.workspace import Workspace
@@ -20,7 +20,6 @@ from auricle.training.spec import Fit, FitResult, FitSpec
 T = TypeVar("T")
 
 RETRIES = 3  # of work that lost its process or met a storage error
-MEMORY_SHARE = 0.2  # features larger than this share of the machine's memory are streamed
 
 
 class Compute(Settings):
@@ -33,6 +32,7 @@ class Compute(Settings):
     workers: int | None = Field(None, ge=1)
     stack: int | None = Field(None, ge=1)
     stream: bool | None = None
+    wait: float | None = Field(None, gt=0)  # seconds, for a node to work on
 
     @model_validator(mode="after")
     def _local_is_alone(self) -> Self:
@@ -40,13 +40,10 @@ class Compute(Settings):
             raise ValueError("--local keeps all work in this process, so it goes with neither --address nor --workers")
         return self
 
-    def streams(self, dataset: Dataset) -> bool:
-        if self.stream is not None:
-            return self.stream
-        return bool(dataset.table.nbytes > MEMORY_SHARE * psutil.virtual_memory().total)
-
-    def features_for_fits(self, dataset: Dataset) -> Features:
-        return dataset.table if self.streams(dataset) else dataset.table.load()
+    def features_for_fits(self, table: FeatureTable, room_bytes: float) -> Features:
+        """Loaded if there is room, or else to be streamed. The choice changes no result."""
+        streams = table.nbytes > room_bytes if self.stream is None else self.stream
+        return table if streams else table.load()
 
 
 class Keeper(Protocol):
@@ -71,6 +68,7 @@ class FitJob:
 
 
 class FitRequest(NamedTuple):
+    dataset: Dataset
     job: FitJob
     fits: list[Fit]
 
@@ -84,8 +82,12 @@ class Executor(ABC):
         self.compute, self.workspace = compute, workspace
 
     @abstractmethod
-    def slots(self) -> int:
-        """How many small fits the hardware has room for at once."""
+    def slots(self, spec: FitSpec) -> int:
+        """How many workers could train such fits at once."""
+
+    @abstractmethod
+    def watch(self, spec: FitSpec) -> None:
+        """Called while other processes wait for such fits, so that this one can say what holds them up."""
 
     @abstractmethod
     def has_bfloat16(self) -> bool:
@@ -100,9 +102,9 @@ class Executor(ABC):
         """Compute and store what the plan lacks, batch by batch."""
 
     @abstractmethod
-    def prepare(self, dataset: Dataset) -> None:
-        """Put the features where fits can read them, unless they are there."""
+    def prepare(self, dataset: Dataset, spec: FitSpec) -> None:
+        """Put the features where such fits can read them, unless they are there."""
 
     @abstractmethod
-    def fit(self, dataset: Dataset, requests: list[FitRequest], callers: int = 1) -> Iterator[list[FitResult]]:
-        """Train and store the fits, and yield results as they come. `callers` use the workers at the same time."""
+    def fit(self, requests: list[FitRequest], alone: bool = True) -> Iterator[list[FitResult]]:
+        """Train and store the fits, and yield results as they come. Unless `alone`, other callers share the workers."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from auricle import console
 from auricle.evaluation.dataset import Dataset
@@ -52,7 +53,6 @@ class Fitter:
             model=spec.model.dump(),
             training=spec.training.dump(),
             workers=compute.workers or 1,
-            streamed=compute.streams(self.dataset),
             kept_as=[self.keeper.name, task.classes, task.coarse] if self.keeper else None,
             batch=self.batch,
         )
@@ -63,55 +63,78 @@ class Fitter:
 
     def stored(self, spec: FitSpec, places: list[FoldSeed]) -> dict[str, FitResult]:
         """The results that have a record, by their keys."""
-        results = map(FitResult.from_row, self._records(spec).read(set(self.keys(spec, places))))
+        results = map(FitResult.from_row, self.records(spec).read(set(self.keys(spec, places))))
         return {result.key: result for result in results if self._is_whole(result)}
 
     def fit(
         self, spec: FitSpec, places: list[FoldSeed], title: str | None = None, advance: Advance = _ignore
     ) -> Fitted:
-        """One spec at every place, all of which must succeed. With a `title`, progress is shown."""
-        with console.progress(title, len(places)) if title else nullcontext(advance) as shown:
-            (results,) = self.run([spec], places, shown)
-        fitted = Fitted(self.dataset, spec.task, places, results, spec.training.checkpoint)
-        fitted.require_success()
+        """One spec at every place."""
+        (fitted,) = fit_together([Wanted(self, spec, places)], title, advance)
         return fitted
-
-    def run(
-        self, specs: Sequence[FitSpec], places: list[FoldSeed], advance: Advance = _ignore, callers: int = 1
-    ) -> list[list[FitResult]]:
-        """Each spec's result at each place. The missing fits of all specs train side by side."""
-        found: dict[str, FitResult] = {}
-        for spec in specs:
-            found |= self.stored(spec, places)
-        advance(len(found))
-        requests = [request for spec in specs if (request := self._request(spec, places, found)).fits]
-        if requests:
-            self.executor.workspace.require_writable()
-            for results in self.executor.fit(self.dataset, requests, callers):
-                new = {result.key: result for result in results if result.key not in found}
-                found |= new
-                self.log.trained.update(new)
-                advance(len(new))
-        return [self._in_order(spec, places, found) for spec in specs]
 
     def replay(self, spec: FitSpec, places: list[FoldSeed]) -> list[FitResult] | None:
         """The result at each place, if none needs training."""
         found = self.stored(spec, places)
-        return self._in_order(spec, places, found) if len(found) == len(places) else None
+        return self.in_order(spec, places, found) if len(found) == len(places) else None
 
-    def _in_order(self, spec: FitSpec, places: list[FoldSeed], found: dict[str, FitResult]) -> list[FitResult]:
+    def in_order(self, spec: FitSpec, places: list[FoldSeed], found: dict[str, FitResult]) -> list[FitResult]:
         results = [found[key] for key in self.keys(spec, places)]
         self.log.asked.update(result.key for result in results)
         self.log.failed.update(result.key for result in results if result.error)
         return results
 
-    def _records(self, spec: FitSpec) -> Records:
+    def records(self, spec: FitSpec) -> Records:
         return Records(self.executor.workspace, self.folder(spec))
 
     def _is_whole(self, result: FitResult) -> bool:
         return not (self.keeper and result.model) or self.keeper.has(result.model)
 
-    def _request(self, spec: FitSpec, places: list[FoldSeed], found: dict[str, FitResult]) -> FitRequest:
-        missing = {key: place for key, place in zip(self.keys(spec, places), places) if key not in found}
-        fits = fits_at(self.dataset, missing)
-        return FitRequest(FitJob(spec, self.dataset.chunk_targets(spec.task), self._records(spec), self.keeper), fits)
+    def request(self, spec: FitSpec, missing: dict[str, FoldSeed]) -> FitRequest:
+        job = FitJob(spec, self.dataset.chunk_targets(spec.task), self.records(spec), self.keeper)
+        return FitRequest(self.dataset, job, fits_at(self.dataset, missing))
+
+
+class Wanted(NamedTuple):
+    """The fits of one configuration."""
+
+    fitter: Fitter
+    spec: FitSpec
+    places: list[FoldSeed]
+
+
+def fit_together(wanted: Sequence[Wanted], title: str | None = None, advance: Advance = _ignore) -> list[Fitted]:
+    """All fits must succeed. With a `title`, progress is shown."""
+    with console.progress(title, sum(len(one.places) for one in wanted)) if title else nullcontext(advance) as shown:
+        results = run_together(wanted, shown)
+    fitted = [
+        Fitted(fitter.dataset, spec.task, places, own, spec.training.checkpoint)
+        for (fitter, spec, places), own in zip(wanted, results)
+    ]
+    for one in fitted:
+        one.require_success()
+    return fitted
+
+
+def run_together(wanted: Sequence[Wanted], advance: Advance = _ignore, alone: bool = True) -> list[list[FitResult]]:
+    """Each one's result at each of its places. Their fitters share an executor, and missing fits train side by side."""
+    found: dict[str, FitResult] = {}
+    requests, asked_by = list[FitRequest](), dict[str, FitLog]()
+    for fitter, spec, places in wanted:
+        found |= fitter.stored(spec, places)
+        keyed = zip(fitter.keys(spec, places), places)
+        missing = {key: place for key, place in keyed if key not in found and key not in asked_by}
+        asked_by |= dict.fromkeys(missing, fitter.log)
+        advance(len(places) - len(missing))
+        if missing:
+            requests.append(fitter.request(spec, missing))
+    if requests:
+        executor = wanted[0].fitter.executor
+        executor.workspace.require_writable()
+        for results in executor.fit(sorted(requests, key=lambda request: request.dataset.key), alone):
+            new = {result.key: result for result in results if result.key not in found}
+            found |= new
+            for key in new:
+                asked_by[key].trained.add(key)
+            advance(len(new))
+    return [fitter.in_order(spec, places, found) for fitter, spec, places in wanted]

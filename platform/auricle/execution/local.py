@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from auricle import processor
+from auricle import cards, limits
 from auricle.errors import ModelFailed, StorageError
 from auricle.evaluation.dataset import Dataset
 from auricle.execution.executor import RETRIES, Executor, FitJob, FitRequest
@@ -12,9 +12,11 @@ from auricle.execution.worker import fit_groups, fit_resumably, pause_after_stor
 from auricle.features.extraction import Extracted, ExtractionPlan, Extractor
 from auricle.storage.checkpoints import Checkpoints
 from auricle.training.learner import Allowance, Features
-from auricle.training.spec import Fit, FitResult
+from auricle.training.spec import Fit, FitResult, FitSpec
 
 T = TypeVar("T")
+
+MEMORY_SHARE = 0.2  # features larger than this share of the memory are streamed
 
 
 class LocalExecutor(Executor):
@@ -22,35 +24,44 @@ class LocalExecutor(Executor):
     _features: Features
     _features_key: str | None = None
 
-    def slots(self) -> int:
+    @property
+    def card(self) -> cards.Card:
+        return None if self.compute.gpus == 0 else "any"
+
+    def slots(self, spec: FitSpec) -> int:
         """As on a private Ray, so that a search proposes the same trials either way."""
-        return max(1, processor.cores() // self.compute.cpus)
+        return max(1, limits.cores() // self.compute.cpus)
+
+    def watch(self, spec: FitSpec) -> None:
+        """Nothing waits here."""
 
     def has_bfloat16(self) -> bool:
         from auricle import hardware
 
-        return hardware.has_bfloat16(hardware.device())
+        with cards.given(self.card):
+            return hardware.has_bfloat16(hardware.device())
 
     def spread(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         return map(function, items)
 
     def extract(self, plan: ExtractionPlan) -> Iterator[Extracted]:
         extractor = Extractor(plan.specs, self.workspace, threads=None)
-        with extractor.decoder:
+        with extractor.decoder, cards.given(self.card):
             for batch in plan.batches(workers=1):
                 yield from _outlasting_storage_errors(partial(map, extractor.extract, [batch]))
 
-    def prepare(self, dataset: Dataset) -> None:
+    def prepare(self, dataset: Dataset, spec: FitSpec) -> None:
         if self._features_key != dataset.key:
-            self._features, self._features_key = self.compute.features_for_fits(dataset), dataset.key
+            self._features = self.compute.features_for_fits(dataset.table, MEMORY_SHARE * limits.memory())
+            self._features_key = dataset.key
 
-    def fit(self, dataset: Dataset, requests: list[FitRequest], callers: int = 1) -> Iterator[list[FitResult]]:
-        self.prepare(dataset)
-        for job, fits in requests:
-            train = _fit_to_keep if job.keeper else fit_groups
-            yield from _outlasting_storage_errors(
-                partial(train, job, self._features, fits, Allowance(self.compute.cpus, stack=self.compute.stack))
-            )
+    def fit(self, requests: list[FitRequest], alone: bool = True) -> Iterator[list[FitResult]]:
+        allowance = Allowance(self.compute.cpus, self.compute.gpus or 1, self.compute.stack)
+        with cards.given(self.card):
+            for dataset, job, fits in requests:
+                self.prepare(dataset, job.spec)
+                train = _fit_to_keep if job.keeper else fit_groups
+                yield from _outlasting_storage_errors(partial(train, job, self._features, fits, allowance))
 
 
 def _fit_to_keep(job: FitJob, features: Features, fits: list[Fit], allowance: Allowance) -> Iterator[list[FitResult]]:

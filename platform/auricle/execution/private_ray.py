@@ -20,12 +20,15 @@ from pathlib import Path
 
 import psutil
 
+from auricle import limits
 from auricle.errors import RunFailed, UserError
 from auricle.privacy import REAL_HOME
 from auricle.storage.files import ORIGIN, cache_folder, is_writable, write_atomically
 
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 HEAD_START_SECONDS = 120
+SMALLEST_STORE_BYTES = 80 << 20  # Ray refuses less
+STORE_SHARE = 0.3  # of the memory, as Ray itself sets aside
 # A socket's path may have 107 bytes, and Ray adds up to 71 to its temporary folder's.
 LONGEST_TEMPORARY_FOLDER = 36
 SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
@@ -53,6 +56,15 @@ def without_services() -> Iterator[None]:
     finally:
         for name, starter in starters.items():
             setattr(Node, name, starter)
+
+
+def share_of_machine() -> dict[str, int]:
+    """Options for Ray, which by itself sees a container's limits, but not those of `taskset`, Slurm or systemd."""
+    share = {"num_cpus": limits.cores()}
+    if limits.memory() < psutil.virtual_memory().total:
+        store_bytes = min(STORE_SHARE * limits.memory(), shutil.disk_usage("/dev/shm").free)
+        share["object_store_memory"] = max(SMALLEST_STORE_BYTES, int(store_bytes))
+    return share
 
 
 def private_environment(outlives_process: bool = False) -> dict[str, str]:
@@ -131,6 +143,7 @@ def start_head(port: int = 6379, dashboard_port: int = 8265, ray_options: tuple[
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment.get('PATH', '')}"
     log = _state_file(port).with_suffix(".log")
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", "--disable-usage-stats"]
+    command += [f"--{name.replace('_', '-')}={value}" for name, value in share_of_machine().items()]
     command += [f"--port={port}", f"--dashboard-port={dashboard_port}", "--dashboard-host=127.0.0.1", *ray_options]
     # Jobs go through this agent, and Ray's fixed port for it may belong to another Ray.
     command.append(f"--dashboard-agent-listen-port={(agent := free_port())}")

@@ -9,8 +9,11 @@ import numpy as np
 
 from auricle import processor
 from auricle.errors import RunFailed, StorageError, UserError
-from auricle.execution.cluster import Cluster, plain_errors, put
+from auricle.execution.capacity import Request
+from auricle.execution.cluster import Cluster
+from auricle.execution.connection import plain_errors, put
 from auricle.execution.executor import RETRIES
+from auricle.execution.ray_cards import on_assigned_card
 from auricle.execution.worker import pause_after_storage_errors
 from auricle.features.extraction import Extracted, ExtractionPlan, Extractor
 from auricle.storage.workspace import Workspace
@@ -22,7 +25,7 @@ class _Actor(Extractor):
     def __call__(self, rows: dict[str, np.ndarray]) -> dict[str, list[bytes]]:
         processor.keep_freed_memory()
         try:
-            with pause_after_storage_errors():
+            with pause_after_storage_errors(), on_assigned_card():
                 done: object = [self.extract(pickle.loads(batch)) for batch in rows["batch"]]
         except StorageError:
             raise  # for Ray Data to retry
@@ -37,7 +40,10 @@ def extract(plan: ExtractionPlan, workspace: Workspace, cluster: Cluster) -> Ite
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     put(plan.specs, [spec.code for spec in plan.specs.values()])  # refuses code that can't travel, and says why
     # Decoding needs processors, so several actors share a GPU.
-    actors = min(cluster.slots(share_gpu=True), -(-len(plan.missing) // RECORDINGS_PER_ACTOR))
+    uses_gpu = any(plan.specs[folder].encoder.uses_gpu for folder in _lacking(plan))
+    request = cluster.request(share_gpu=True) if uses_gpu else Request(cluster.compute.cpus)
+    worthwhile = -(-len(plan.missing) // RECORDINGS_PER_ACTOR)
+    actors = min(cluster.slots(request), worthwhile)
     batches = plan.batches(actors)
     rows = ray.data.from_items([{"batch": pickle.dumps(batch)} for batch in batches], override_num_blocks=len(batches))
     rows.context.actor_task_retry_on_errors = [StorageError]
@@ -48,12 +54,14 @@ def extract(plan: ExtractionPlan, workspace: Workspace, cluster: Cluster) -> Ite
             fn_constructor_args=(plan.specs, workspace, cluster.compute.cpus),
             batch_size=1,
             max_task_retries=RETRIES,
-            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors, initial_size=actors),
-            **cluster.request(share_gpu=True),
+            # The pool grows into nodes that join later.
+            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=worthwhile, initial_size=actors),
+            num_cpus=request.cpus,
+            num_gpus=request.gpus,
         )
     try:
         with plain_errors():
-            for row in rows.iter_rows():
+            for row in cluster.watched(iter(rows.iter_rows()), request):
                 if isinstance(done := pickle.loads(row["done"]), Exception):
                     raise done
                 yield from done
@@ -62,3 +70,7 @@ def extract(plan: ExtractionPlan, workspace: Workspace, cluster: Cluster) -> Ite
             "An encoder's process kept dying, most likely for lack of memory. Finished features are kept. "
             "Lower chunks.seconds, or raise compute.cpus to run fewer at once."
         ) from None
+
+
+def _lacking(plan: ExtractionPlan) -> set[str]:
+    return {clip.folder for clips in plan.missing.values() for clip in clips}

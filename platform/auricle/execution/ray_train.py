@@ -6,35 +6,56 @@ import socket
 import tempfile
 import uuid
 from collections.abc import Iterator
+from datetime import timedelta
+from itertools import groupby
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import psutil
 
 from auricle import processor
 from auricle.errors import ModelFailed, RunFailed, Vanished
-from auricle.evaluation.dataset import Dataset
-from auricle.execution.cluster import plain_errors, put
+from auricle.execution.capacity import Request
+from auricle.execution.connection import plain_errors, put
 from auricle.execution.executor import RETRIES, FitJob, FitRequest
+from auricle.execution.ray_cards import SEEING_ALL_CARDS, on_assigned_card
 from auricle.execution.ray_tasks import RayTaskExecutor
 from auricle.execution.worker import fit_resumably, pause_after_storage_errors
 from auricle.storage.checkpoints import Checkpoints
-from auricle.storage.files import in_threads
 from auricle.training.learner import Allowance
 from auricle.training.learners import learner_of
-from auricle.training.spec import Fit, FitResult
+from auricle.training.spec import Fit, FitResult, FitSpec
+
+TEAM_TIMEOUT = timedelta(minutes=30)  # as in TorchTrainer; NCCL's own is ten
 
 
 class RayTrainExecutor(RayTaskExecutor):
     """Features, and models that have no gradients to share, are left to tasks."""
 
-    def fit(self, dataset: Dataset, requests: list[FitRequest], callers: int = 1) -> Iterator[list[FitResult]]:
-        if not all(learner_of(job.spec.model).has_weights for job, _ in requests):
-            return super().fit(dataset, requests, callers)
-        self.prepare(dataset)
-        teams = self.connect().slots() // (self.compute.workers or 1)
-        return in_threads(
-            lambda work: [self._train(*work)], [(job, fit) for job, fits in requests for fit in fits], teams
-        )
+    def slots(self, spec: FitSpec) -> int:
+        """Teams."""
+        return max(1, super().slots(spec) // self._team(spec))
+
+    def watch(self, spec: FitSpec) -> None:
+        self.connect().watch(self._request(spec), self._team(spec))
+
+    def fit(self, requests: list[FitRequest], alone: bool = True) -> Iterator[list[FitResult]]:
+        if plain := [one for one in requests if not learner_of(one.job.spec.model).has_weights]:
+            yield from super().fit(plain, alone)
+        networks = [one for one in requests if learner_of(one.job.spec.model).has_weights]
+        for _, alike in groupby(networks, lambda one: one.dataset.key):
+            own = list(alike)
+            spec, work = own[0].job.spec, [(one.job, fit) for one in own for fit in one.fits]
+            self.prepare(own[0].dataset, spec)
+            with ThreadPool(min(len(work), self.slots(spec))) as teams:
+                results = teams.imap_unordered(lambda pair: [self._train(*pair)], work)
+                yield from self.connect().watched(results, self._request(spec), self._team(spec))
+
+    def _team(self, spec: FitSpec) -> int:
+        return (self.compute.workers or 1) if learner_of(spec.model).has_weights else 1
+
+    def _request(self, spec: FitSpec) -> Request:
+        return self.connect().request() if learner_of(spec.model).has_weights else super()._request(spec)
 
     def _train(self, job: FitJob, fit: Fit) -> FitResult:
         """Train until the fit is stored, starting from its checkpoint if it has one."""
@@ -59,9 +80,9 @@ class RayTrainExecutor(RayTaskExecutor):
         import ray.train
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-        request = self.connect().request()
-        resources = {"CPU": request["num_cpus"]} | ({"GPU": request["num_gpus"]} if request["num_gpus"] else {})
-        allowance = Allowance(self.compute.cpus, request["num_gpus"])
+        request = self._request(job.spec)
+        resources = {"CPU": request.cpus} | ({"GPU": request.gpus} if request.gpus else {})
+        allowance = Allowance(self.compute.cpus, request.gpus)
         shared_job = put(job, job.spec.codes)
         system, path = self.workspace.locate(checkpoints.folder)
         return DataParallelTrainer(
@@ -75,25 +96,28 @@ class RayTrainExecutor(RayTaskExecutor):
                 storage_path=path,
                 storage_filesystem=system,
                 failure_config=ray.train.FailureConfig(max_failures=RETRIES),
+                worker_runtime_env=SEEING_ALL_CARDS if request.gpus else None,
             ),
         )
 
 
 def _work(config: dict[str, Any]) -> None:
     import ray
-    from torch import cuda, distributed
+    from torch import distributed
 
     job, features, fit, allowance, checkpoints = config["work"]
-    _join_team(use_nccl=allowance.gpu_share == 1 and cuda.is_available())
     processor.keep_freed_memory()
-    with pause_after_storage_errors():
+    with pause_after_storage_errors(), on_assigned_card():
+        _join_team(whole_card=allowance.gpu_share == 1)
         fit_resumably(ray.get(job), ray.get(features), fit, allowance, checkpoints, leads=distributed.get_rank() == 0)
 
 
-def _join_team(use_nccl: bool) -> None:
+def _join_team(whole_card: bool) -> None:
     """TorchTrainer would do this too, but its rendezvous listens on every interface and its driver imports torch."""
     import ray.train.collective
-    from torch import distributed
+    from torch import cuda, distributed
+
+    from auricle import hardware
 
     context, host = ray.train.get_context(), ray.util.get_node_ip_address()
     rank, size = context.get_world_rank(), context.get_world_size()
@@ -110,6 +134,12 @@ def _join_team(use_nccl: bool) -> None:
         store = distributed.TCPStore(
             leader, port, size, rank == 0, master_listen_fd=listener.detach() if listener else None
         )
-    distributed.init_process_group(
-        "cpu:gloo,cuda:nccl" if use_nccl else "gloo", store=store, rank=rank, world_size=size
-    )
+    device = hardware.device()
+    # NCCL refuses two workers on one card.
+    use_nccl = whole_card and device.type == "cuda"
+    if use_nccl:
+        cuda.set_device(device)  # or every worker would talk through the first card
+        if "TORCH_NCCL_BLOCKING_WAIT" not in os.environ:
+            os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")  # a lost peer is an error, not a hang
+    backend = "cpu:gloo,cuda:nccl" if use_nccl else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TEAM_TIMEOUT)

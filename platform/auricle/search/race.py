@@ -1,5 +1,6 @@
 """Training and scoring a trial's fits, up to a rung."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from auricle.evaluation.folds import FoldSeed
 from auricle.evaluation.metrics import Metric
 from auricle.evaluation.predictions import Predictions, pool_chunks
 from auricle.evaluation.scoring import mean_curves
-from auricle.execution.fitter import Fitter
+from auricle.execution.fitter import Fitter, Wanted, run_together
 from auricle.experiment.config import Experiment
 from auricle.search.racing import RaceSchedule, Trial, joined
 from auricle.settings import Tree
@@ -41,18 +42,13 @@ class Race:
     def spec(self, parameters: Tree) -> FitSpec:
         return self.experiment.tried(parameters).fit_spec(self.fitter.dataset)
 
-    def run(self, trials: list[Tree], fits: int, callers: int = 1) -> list[Rung]:
-        """Bring the trials with these parameters to a number of fits, side by side."""
-        specs = list(map(self.spec, trials))
-        return list(map(self._rung, specs, self.fitter.run(specs, self.places[:fits], callers=callers)))
-
     def replay(self, parameters: Tree, fits: int) -> Rung | None:
         """The rung, if all of its fits have records."""
         spec = self.spec(parameters)
         results = self.fitter.replay(spec, self.places[:fits])
-        return None if results is None else self._rung(spec, results)
+        return None if results is None else self.rung(spec, results)
 
-    def _rung(self, spec: FitSpec, results: list[FitResult]) -> Rung:
+    def rung(self, spec: FitSpec, results: list[FitResult]) -> Rung:
         if error := next((result.error for result in results if result.error), None):
             return Rung(len(results), error)
         chunks, folds = [self._chunks(spec, *pair) for pair in zip(self.places, results)], self.schedule.folds
@@ -81,3 +77,10 @@ class Race:
         if rung.fits == self.schedule.all_fits:
             trial = replace(trial, state="complete", score=rung.score)
         return trial
+
+
+def run_rungs(steps: Sequence[tuple[Race, Tree, int]], alone: bool = True) -> list[Rung]:
+    """Bring trials, each given by its race and its parameters, to a number of fits, side by side."""
+    wanted = [Wanted(race.fitter, race.spec(parameters), race.places[:fits]) for race, parameters, fits in steps]
+    results = run_together(wanted, alone=alone)
+    return [race.rung(one.spec, own) for (race, _, _), one, own in zip(steps, wanted, results)]

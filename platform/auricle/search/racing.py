@@ -59,6 +59,11 @@ class RaceSchedule:
             rung *= 2
         return cls(folds, seeds, (*rungs, last), confidence)
 
+    def starting_at(self, fits: int) -> "RaceSchedule":
+        """With no rung below `fits`, for workers that smaller ones would leave idle."""
+        whole_seeds = self.folds * min(self.seeds, -(-fits // self.folds))
+        return replace(self, rungs=tuple(rung for rung in self.rungs if rung >= fits) or (whole_seeds,))
+
     @property
     def all_fits(self) -> int:
         return self.folds * self.seeds

@@ -1,14 +1,15 @@
-"""One search: Optuna's proposals, each trial's race, and the finals, as a function of the fit records alone.
+"""One search: Optuna's proposals and each trial's race, as a function of the fit records alone.
 
-Trial n is proposed from, and raced against, the trials up to n - lag. The sequence is then the same however
-trials are timed, so a rerun replays it from the records, and goes on where they end.
+Trial n is proposed from, and raced against, the trials up to n - lag; the first few are raced against trial 0.
+The sequence is then the same however trials are timed, so a rerun replays it from the records, and goes on where
+they end.
 """
 
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
 import optuna
 from optuna.trial import TrialState
 
@@ -26,18 +27,18 @@ PROPOSALS = 20
 @dataclass(frozen=True)
 class Budget:
     trials: int
-    seconds: float | None
+    deadline: float  # on the monotonic clock
     concurrency: int
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """A trial that has yet to race."""
+    """A trial that is still in the race."""
 
     number: int
     parameters: Tree
-    rival: Trial | None
-    rungs: tuple[int, ...]
+    rungs: tuple[int, ...]  # those that it has yet to reach
+    trained: bool = False  # by this command
 
 
 class Study:
@@ -46,10 +47,12 @@ class Study:
         self.race, self.space, self.budget, self.on_finish = race, space, budget, on_finish
         self.finished: dict[int, Trial] = {}
         self.reached: dict[int, Rung] = {}
-        self.closed = False
-        self._deadline = time.monotonic() + (budget.seconds or float("inf"))
+        self._closed = False  # to new trials
+        self._ready: deque[Proposal] = deque()
+        self._ahead: list[tuple[Proposal, Rung]] = []  # at a rung before trial 0, their rival, has finished
+        self._leaders: list[Trial | None] = [None]  # the best among the first 0, 1, 2, ... trials
+        self._proposed: set[str] = set()
         self._asked: list[optuna.Trial] = []
-        self._told = 0
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         sampler = optuna.samplers.TPESampler(seed=race.experiment.search.sampler_seed, n_startup_trials=RANDOM_TRIALS)
         self._optuna = optuna.create_study(sampler=sampler, direction="maximize")
@@ -61,99 +64,100 @@ class Study:
     def trials(self) -> list[Trial]:
         return [self.finished[number] for number in sorted(self.finished)]
 
-    def next_to_train(self) -> Proposal | None:
-        """Replay what the records allow. None means wait for a running trial, or that the study is closed."""
-        while proposal := self._propose():
-            if self._replay(proposal):
-                continue
-            self.closed = proposal.number > 0 and time.monotonic() > self._deadline
-            return None if self.closed else proposal
-        return None
+    @property
+    def is_over(self) -> bool:
+        """As of the last `take`."""
+        return self._closed and len(self.finished) == len(self._asked)
 
-    def goes_on(self, proposal: Proposal, rung: Rung, replayed: bool = False) -> bool:
-        """Judge a trial at a rung. If it stops there, it is finished."""
+    def take(self) -> Proposal | None:
+        """A trial to bring to its next rung and `report`, after replaying what the records allow.
+
+        None means wait for a running trial, or that the study is over.
+        """
+        while not self._ready and (proposal := self._propose()):
+            self._replay(proposal)
+            if self._ready and proposal.number > 0 and time.monotonic() > self.budget.deadline:
+                self._ready.clear()
+                self._asked.pop()
+                self._closed = True
+        return replace(self._ready.popleft(), trained=True) if self._ready else None
+
+    def put_back(self, proposal: Proposal) -> None:
+        self._ready.appendleft(proposal)
+
+    def report(self, proposal: Proposal, rung: Rung) -> Proposal | None:
+        """Judge a trial at its rung, and give it back if it goes on. The caller then trains it, or puts it back."""
         trial = self.race.trial_at(proposal.number, proposal.parameters, rung)
-        if not rung.error and rung.fits < proposal.rungs[-1]:
-            rival = proposal.rival
-            assert rival and rival.race_score is not None
-            verdict = racing.judge(
-                self.race.schedule, self.race.metric, rung.predictions, self.reached[rival.number].predictions
-            )
-            if not verdict.behind:
-                return True
-            trial = replace(trial, estimate=rival.race_score + verdict.difference)
-        self._keep(trial, rung)
-        self.on_finish(trial, replayed)
-        return False
+        if rung.error or len(proposal.rungs) == 1:
+            self._finish(trial, rung, proposal)
+            return None
+        if 0 not in self.finished:
+            self._ahead.append((proposal, rung))
+            return None
+        if rival := self._rival(proposal.number):
+            own, theirs = rung.predictions, self.reached[rival.number].predictions
+            verdict = racing.judge(self.race.schedule, self.race.metric, own, theirs)
+            if verdict.behind:
+                assert rival.race_score is not None
+                self._finish(replace(trial, estimate=rival.race_score + verdict.difference), rung, proposal)
+                return None
+        return replace(proposal, rungs=proposal.rungs[1:])
 
-    def run_in_turn(self) -> None:
-        """One trial after another, in this process."""
-        while proposal := self.next_to_train():
-            for fits in proposal.rungs:
-                (rung,) = self.race.run([proposal.parameters], fits)
-                if not self.goes_on(proposal, rung):
-                    break
-
-    def run_finals(self, advance: Callable[[int], None]) -> None:
-        """Give the best trials every seed."""
-        schedule, metric = self.race.schedule, self.race.metric
-        ranking = ranked(self.trials, metric, "race_score")
-        if schedule.semi_final_fits > schedule.rungs[-1]:
-            # A leader's lucky seeds stop good trials too, so stopped ones get this second chance.
-            hopefuls, places = ranked(self.trials, metric, "estimate"), racing.semi_final_places(len(self.trials))
-            promoted = self._promote(hopefuls, places, schedule.semi_final_fits, advance)
-            ranking = sorted(promoted, key=lambda trial: -metric.sign * float(np.mean(trial.seed_scores)))
-        self._promote(ranking, racing.FINALISTS, schedule.all_fits, advance)
-
-    def _promote(self, ranking: list[Trial], places: int, fits: int, advance: Callable[[int], None]) -> list[Trial]:
-        """Train the first of `ranking` further, all at once. One that fails gives its place to the next."""
-        waiting, promoted = racing.without_repeats(ranking), list[Trial]()
-        while waiting and (free := places - len(promoted)):
-            chosen, waiting = waiting[:free], waiting[free:]
-            for trial, rung in zip(chosen, self.race.run([trial.parameters for trial in chosen], fits)):
-                self._keep(after := self.race.trial_at(trial.number, trial.parameters, rung), rung)
-                promoted += [] if rung.error else [after]
-            advance(len(chosen))
-        return promoted
-
-    def _keep(self, trial: Trial, rung: Rung) -> None:
+    def keep(self, trial: Trial, rung: Rung) -> None:
         self.finished[trial.number], self.reached[trial.number] = trial, rung
 
-    def _replay(self, proposal: Proposal) -> bool:
-        """Whether the trial could be finished without training."""
-        try:
-            self.race.spec(proposal.parameters)
-        except UserError as error:  # values that are valid alone, but not together
-            return not self.goes_on(proposal, Rung(0, str(error)), replayed=True)
-        for fits in proposal.rungs:
-            if (rung := self.race.replay(proposal.parameters, fits)) is None:
-                return False
-            if not self.goes_on(proposal, rung, replayed=True):
-                break
-        return True
+    def _finish(self, trial: Trial, rung: Rung, proposal: Proposal) -> None:
+        self.keep(trial, rung)
+        self.on_finish(trial, not proposal.trained)
+        if trial.number == 0:
+            for waiting, reached in self._ahead:
+                if survivor := self.report(waiting, reached):
+                    self._replay(survivor)
+
+    def _replay(self, proposal: Proposal | None) -> None:
+        """Take a trial as far as the records go. If it is still in the race then, it is ready to train."""
+        while proposal:
+            try:
+                self.race.spec(proposal.parameters)
+            except UserError as error:  # values that are valid alone, but not together
+                self.report(proposal, Rung(0, str(error)))
+                return
+            if (rung := self.race.replay(proposal.parameters, proposal.rungs[0])) is None:
+                self._ready.append(proposal)
+                return
+            proposal = self.report(proposal, rung)
+
+    def _known_to(self, number: int) -> int:
+        """How many trials this one is proposed from."""
+        return max(0, number - self.budget.concurrency)
+
+    def _rival(self, number: int) -> Trial | None:
+        if known := self._known_to(number):
+            return self._leaders[known]
+        return self.finished[0] if self.finished[0].race_score is not None else None
 
     def _propose(self) -> Proposal | None:
         number = len(self._asked)
-        self.closed = self.closed or number >= self.budget.trials
-        known = max(min(number, 1), number - self.budget.concurrency)  # all wait for the first, to have a rival
+        self._closed = self._closed or number >= self.budget.trials
+        untold = range(len(self._leaders) - 1, self._known_to(number))
         busy = number - len(self.finished) >= self.budget.concurrency
-        if self.closed or busy or any(earlier not in self.finished for earlier in range(self._told, known)):
+        if self._closed or busy or any(earlier not in self.finished for earlier in untold):
             return None
-        for earlier in range(self._told, known):
-            self._tell(self.finished[earlier])
-        self._told = known
+        for trial in (self.finished[earlier] for earlier in untold):
+            self._tell(trial)
+            best = ranked([trial, *filter(None, self._leaders[-1:])], self.race.metric, "race_score")
+            self._leaders.append(best[0] if best else None)
         self._asked.append(self._ask())
-        leaders = ranked([self.finished[earlier] for earlier in range(known)], self.race.metric, "race_score")
         rungs = self.race.schedule.rungs
-        return Proposal(
-            number, self._asked[-1].params, leaders[0] if leaders else None, rungs if leaders else rungs[-1:]
-        )
+        has_rival = number > 0 and (not self._known_to(number) or self._leaders[-1])
+        return Proposal(number, self._asked[-1].params, rungs if has_rival else rungs[-1:])
 
     def _ask(self) -> optuna.Trial:
         """In a small space TPE returns to its favourites, which would teach it nothing."""
         for _ in range(PROPOSALS):
             proposed = self._optuna.ask(self.space.distributions)
-            if all(proposed.params != earlier.params for earlier in self._asked):
+            if (values := repr(sorted(proposed.params.items()))) not in self._proposed:
+                self._proposed.add(values)
                 return proposed
             self._optuna.tell(proposed, state=TrialState.FAIL)
         return self._optuna.ask(self.space.distributions)

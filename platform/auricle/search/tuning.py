@@ -1,9 +1,16 @@
-"""A study on Ray Tune. A trial hands its fits to the warm workers and reports each rung; the scheduler stops it."""
+"""Studies on Ray Tune. A trial hands its fits to the warm workers and reports each rung; the scheduler stops it.
+
+Each of Tune's trials is a process. Where a cluster needs more trials at once than are worth a process each, one of
+Tune's stands for a batch of ours, and stops as soon as any of them leaves the race. The others join a later batch.
+"""
 
 import logging
 import pickle
 import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import ray
@@ -12,41 +19,51 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from auricle.errors import RunFailed, UserError
-from auricle.execution.cluster import put
+from auricle.execution.connection import put
 from auricle.execution.executor import RETRIES
 from auricle.execution.fitter import FitLog
-from auricle.search.race import Race
-from auricle.search.study import Proposal, Study
+from auricle.search.race import Race, run_rungs
+from auricle.search.trials import Entry, OpenTrials
 from auricle.storage.code import Code
+from auricle.training.spec import FitSpec
+
+MOST_PROCESSES = 8
 
 
 class RacingTrial(tune.Trainable):
     """Each step is a rung. The fit records are its only state, so a restarted trial is soon where it was."""
 
-    def setup(self, config: dict[str, Any], race: Race) -> None:
-        self.race = race
+    def setup(self, config: dict[str, Any], races: list[Race]) -> None:
+        self.races = races
         self.reset_config(config)
 
     def reset_config(self, config: dict[str, Any]) -> bool:
-        self.race = replace(self.race, fitter=replace(self.race.fitter, log=FitLog()))
-        self.parameters, self.callers, self.rungs = config["parameters"], config["callers"], iter(config["rungs"])
+        self.batch: list[Entry] = pickle.loads(config["batch"])
+        self.reached = 0
         return True
 
     def step(self) -> dict[str, Any]:
+        fitter = replace(self.races[0].fitter, log=FitLog())
+        steps = [
+            (replace(self.races[at], fitter=fitter), proposal.parameters, proposal.rungs[self.reached])
+            for at, proposal in self.batch
+        ]
         try:
-            (rung,) = self.race.run([self.parameters], next(self.rungs), self.callers)
+            rungs = run_rungs(steps, alone=False)
         except (UserError, RunFailed) as error:  # no fault of this trial's, so the sweep stops
             return {"failure": pickle.dumps(error)}
-        return {"fits": rung.fits, "score": rung.score, "rung": pickle.dumps((rung, self.race.fitter.log))}
+        self.reached += 1
+        return {"reached": self.reached, "score": rungs[0].score, "rungs": pickle.dumps((rungs, fitter.log))}
 
 
 @dataclass
 class _Driver:
     """What the searcher and the scheduler share."""
 
-    study: Study
-    first: Proposal | None
-    running: dict[str, Proposal] = field(default_factory=dict)  # by Tune's trial id
+    trials: OpenTrials
+    batch_size: int
+    running: dict[str, list[Entry]] = field(default_factory=dict)  # by Tune's trial id
+    reached: dict[str, int] = field(default_factory=dict)
     failure: Exception | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -59,15 +76,13 @@ class StudySearcher(Searcher):
         self.driver = driver
 
     def suggest(self, trial_id: str) -> Any:
-        driver, study = self.driver, self.driver.study
+        driver = self.driver
         if driver.failure:
             return self.FINISHED
-        proposal, driver.first = driver.first or study.next_to_train(), None
-        if proposal is None:
-            return self.FINISHED if study.closed else None
-        driver.running[trial_id] = proposal
-        callers = study.budget.concurrency if proposal.number else 1
-        return {"parameters": proposal.parameters, "rungs": list(proposal.rungs), "callers": callers}
+        if not (batch := driver.trials.take(driver.batch_size)):
+            return self.FINISHED if driver.trials.is_over else None
+        driver.running[trial_id], driver.reached[trial_id] = batch, 0
+        return {"batch": pickle.dumps(batch)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if error and not self.driver.failure:
@@ -88,38 +103,60 @@ class RacingScheduler(FIFOScheduler):
             driver.failure = driver.failure or pickle.loads(result["failure"])
         if driver.failure:
             return self.STOP
-        rung, log = pickle.loads(result["rung"])
-        driver.study.race.fitter.log.add(log)
+        rungs, log = pickle.loads(result.pop("rungs"))
+        driver.trials.studies[0].race.fitter.log.add(log)
+        if result["reached"] <= driver.reached[trial.trial_id]:  # a restarted trial is catching up
+            return self.CONTINUE
         try:
-            return self.CONTINUE if driver.study.goes_on(driver.running[trial.trial_id], rung) else self.STOP
+            survivors = driver.trials.report(batch := driver.running.pop(trial.trial_id), rungs)
         except (UserError, RunFailed) as error:
             driver.failure = error
             return self.STOP
+        if len(survivors) < len(batch):
+            driver.trials.put_back(survivors)
+            return self.STOP
+        driver.running[trial.trial_id], driver.reached[trial.trial_id] = survivors, result["reached"]
+        return self.CONTINUE
 
 
-def run_on_tune(study: Study, first: Proposal) -> None:
-    race, driver = study.race, _Driver(study, first)
+class _Watcher(tune.Callback):
+    """Trials wait in processes of their own, whose words reach nobody."""
+
+    def __init__(self, watch: Callable[[], None]) -> None:
+        self.watch = watch
+
+    def on_step_end(self, **info: Any) -> None:
+        with suppress(RunFailed):  # the trials give up too, and bring the reason
+            self.watch()
+
+
+def run_on_tune(trials: OpenTrials, spec: FitSpec) -> None:
+    """`spec` is any trial's."""
+    races, processes = [study.race for study in trials.studies], min(trials.at_once, MOST_PROCESSES)
+    driver = _Driver(trials, -(-trials.at_once // processes))
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    codes = [*race.spec(first.parameters).codes, Code.of(race.experiment.metrics)]
-    trainable = tune.with_resources(tune.with_parameters(RacingTrial, race=put(race, codes)), _beside_driver())
+    shared = put(races, [*spec.codes, Code.of(races[0].experiment.metrics)])
+    trainable = tune.with_resources(tune.with_parameters(RacingTrial, races=shared), _beside_driver())
     with tempfile.TemporaryDirectory(prefix="auricle-tune-", ignore_cleanup_errors=True) as scratch:
-        trials = tune.Tuner(
+        results = tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
                 search_alg=StudySearcher(driver),
                 scheduler=RacingScheduler(driver),
                 num_samples=-1,
+                max_concurrent_trials=processes,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 storage_path=scratch,
                 verbose=0,
+                callbacks=[_Watcher(partial(races[0].fitter.executor.watch, spec))],
                 failure_config=tune.FailureConfig(max_failures=RETRIES),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
-        causes = trials.errors if driver.failure else []
+        causes = results.errors if driver.failure else []
     if driver.failure:
         raise RunFailed(f"{driver.failure}\n{causes[0]}") if causes else driver.failure
 

@@ -63,18 +63,17 @@ def fits_folder(
     model: Values,
     training: Values,
     workers: int,
-    streamed: bool,
     kept_as: Sequence[object] | None,
     batch: int | None,
 ) -> str:
-    """The fits of one configuration. `workers` and `streamed` change the dropout masks and the order of samples.
+    """The fits of one configuration. `workers` changes the dropout masks.
 
     `kept_as` has the names in and of the saved model, for a fit whose weights are kept. Each `batch` of
     permutations has a folder of its own, so that finding a few records never reads them all.
     """
     # A record holds the predictions of both checkpoints, so the choice matters only where weights are kept.
     training = training if kept_as else {**training, "checkpoint": None}
-    return f"fits/{name}-{fingerprint(code, dataset, outputs, model, training, workers, streamed, kept_as, batch)}"
+    return f"fits/{name}-{fingerprint(code, dataset, outputs, model, training, workers, kept_as, batch)}"
 
 
 def fold_key(name: str, sides: Sequence[np.ndarray], labels_from: np.ndarray | None) -> str:
