@@ -1,6 +1,7 @@
 """How busy a sweep keeps 64 worker slots, with fits that only sleep: python benchmarks/slots.py [CASE ...]
 
-The slots are declared, so this needs about 15 GB and few cores. Each fit notes when it began and ended.
+The slots are declared, so this needs about 15 GB and few cores. Each fit notes when it began and ended. The first
+case is cold: its workers start and import their libraries on those few cores. Later cases find them warm.
 """
 
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import ray
 
 import auricle
 from auricle import models
@@ -21,6 +23,7 @@ SLOTS, SUBJECTS = 64, 74
 SPACE = {"model.skill": {"low": 0.0, "high": 1.0}, "model.idle": {"low": 0.0, "high": 1.0}}
 # The protocol, the trials and a fit's mean seconds. Each comes in two sizes, to show the driver's cost at both.
 CASES = {
+    "cold": ("split", 100, 8.0),
     "loso-20": ("loso", 20, 2.0),
     "loso-80": ("loso", 80, 2.0),
     "split-20": ("split", 20, 8.0),
@@ -83,7 +86,8 @@ if __name__ == "__main__":
     try:
         with tempfile.TemporaryDirectory() as scratch:
             corpus = generate(Path(scratch))
-            for case in sys.argv[1:] or CASES:
+            for case in ["cold", *sys.argv[1:]] if sys.argv[1:] else CASES:
                 measure(case, corpus, Path(scratch), f"127.0.0.1:{port}")
     finally:
+        ray.shutdown()
         stop_head(port)

@@ -14,9 +14,8 @@ from auricle.storage.workspace import Workspace
 from clusters import SMALL, background, head, kill, node, notes, result_of, submit, traced
 from support import ROOT, command, tracked, wait_until
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_a_jobs_results_outlive_it_with_and_without_a_working_dir(cleanup, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "jobs", tmp_path / "jobs")
     monkeypatch.chdir(tmp_path)
@@ -28,6 +27,7 @@ def test_a_jobs_results_outlive_it_with_and_without_a_working_dir(cleanup, tmp_p
     assert in_place["fits"]["reused"] == in_place["fits"]["total"]
 
 
+@pytest.mark.cluster
 def test_two_nodes_s3_and_an_mlflow_server_survive_losing_a_node(cleanup, tmp_path, monkeypatch):
     import boto3
 
@@ -59,6 +59,7 @@ def test_two_nodes_s3_and_an_mlflow_server_survive_losing_a_node(cleanup, tmp_pa
     assert [run.info.status for run in tracked(None, tracking)] == ["FINISHED"] * 6
 
 
+@pytest.mark.slow
 def test_extraction_fits_and_ray_train_ask_for_declared_gpus(cleanup, voices, tmp_path):
     address, _ = head(cleanup, "--num-gpus=2", "--num-cpus=2")
     options = [
@@ -78,6 +79,7 @@ def test_extraction_fits_and_ray_train_ask_for_declared_gpus(cleanup, voices, tm
     assert [share for _, _, share in notes(tmp_path)] == ["1.0", "1.0"]
 
 
+@pytest.mark.slow
 def test_a_workspace_that_a_node_cannot_see_is_refused(cleanup, voices, tmp_path):
     if subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("mount namespaces are not allowed here")

@@ -14,10 +14,11 @@ import pandas as pd
 import psutil
 import pytest
 
+import auricle
 from auricle import RunFailed
 from auricle.corpus import demo
 from auricle.storage.workspace import Workspace
-from support import command, run_json, tracked, wait_until
+from support import command, flags, run_json, scores, tracked, wait_until
 
 
 def stored(workspace, kind, column):
@@ -26,13 +27,13 @@ def stored(workspace, kind, column):
     return [(file.parent.name, key) for file in files for key in pd.read_parquet(file, columns=[column])[column]]
 
 
-def interrupt(arguments, watched, rng):
+def interrupt(arguments, watched, rng, victims=("driver", "worker", "node", "ctrl-c")):
     """Once the command has stored something new, kill its driver, a worker or its node, or press Ctrl-C."""
 
-    def count():
-        return len(list(watched.glob("*/*.parquet")))
+    def files():
+        return set(watched.glob("*/*.parquet"))
 
-    before = count()
+    before = files()
     process = subprocess.Popen(
         command(*arguments),
         stdout=subprocess.DEVNULL,
@@ -40,15 +41,12 @@ def interrupt(arguments, watched, rng):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell would have it ignored
     )
-    wait_until(lambda: count() > before or process.poll() is not None, 300)
+    wait_until(lambda: files() - before or process.poll() is not None, 300)
     time.sleep(rng.uniform(0, 0.5))
     if process.poll() is not None:
         assert process.returncode == 0, process.stderr.read()
         return False
-    family, victim = (
-        psutil.Process(process.pid).children(recursive=True),
-        rng.choice(["driver", "worker", "node", "ctrl-c"]),
-    )
+    family, victim = psutil.Process(process.pid).children(recursive=True), rng.choice(victims)
     for child in family:
         with contextlib.suppress(psutil.NoSuchProcess):
             title = " ".join(child.cmdline())
@@ -65,6 +63,37 @@ def interrupt(arguments, watched, rng):
         with contextlib.suppress(psutil.NoSuchProcess):
             orphan.kill()
     return True
+
+
+SLOW_TREE = """
+import time
+from auricle import models
+from auricle.models.baselines.classical import Tree
+
+@models.register
+class Slow(Tree):
+    name = "slow"
+    idle: float = 0
+
+    def fitted(self, *arguments):
+        time.sleep(0.1)
+        return super().fitted(*arguments)
+"""
+
+
+@pytest.mark.cluster
+def test_a_sweep_outlives_a_kill_of_each_kind(vectors, small, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_TREE)
+    (tmp_path / "space.yaml").write_text("model.idle: {low: 0.0, high: 1.0}")
+    options = small | {"model": "slow", "plugin": tmp_path / "slow.py", "space": tmp_path / "space.yaml"}
+    options |= {"trials": 4, "seeds": 2, "protocol": "loso", "set": {"search.concurrency": 2}}
+    auricle.extract(vectors, **small)
+    on_ray = ["sweep", vectors, *flags(options | {"local": False})]
+    for victim in ("driver", "worker", "node", "ctrl-c"):
+        assert interrupt(on_ray, tmp_path / "w" / "fits", random.Random(0), [victim])
+    rough = auricle.sweep(vectors, **options)
+    calm = auricle.sweep(vectors, **options | {"workspace": tmp_path / "calm"})
+    assert rough["fits"]["reused"] > 0 and rough["search"] == calm["search"] and scores(rough).equals(scores(calm))
 
 
 @pytest.mark.slow

@@ -6,19 +6,21 @@ NCCL needs that as well, to pass gradients from card to card.
 """
 
 import os
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
 from auricle import cards
 from auricle.execution.capacity import Request
 
-SEEING_ALL_CARDS = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+SEEING_ALL_CARDS = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
 
 
-def task_options(request: Request) -> dict[str, Any]:
+def task_options(request: Request, variables: Iterable[tuple[str, str]] = ()) -> dict[str, Any]:
+    environment = dict(variables) | (SEEING_ALL_CARDS if request.gpus else {})
     # DEFAULT keeps tasks out of a Tune trial's placement group.
     options = {"num_cpus": request.cpus, "num_gpus": request.gpus, "scheduling_strategy": "DEFAULT"}
-    return options | {"runtime_env": SEEING_ALL_CARDS} if request.gpus else options
+    return options | {"runtime_env": {"env_vars": environment}} if environment else options
 
 
 def on_assigned_card() -> AbstractContextManager[None]:

@@ -23,6 +23,7 @@ from auricle.training.learners import learner_of
 from auricle.training.spec import Fit, FitResult, FitSpec
 
 T = TypeVar("T")
+Variables = tuple[tuple[str, str], ...]
 
 QUICK_FITS_PER_TASK = {"cpu": 64, "gpu": 1024}
 FEWEST_SMALL_FITS_ON_A_GPU = 128  # fewer take no less time, and would have an autoscaler start machines for nothing
@@ -57,12 +58,12 @@ def _apply(function: Callable[[Any], T], item: Any) -> T:
 
 
 @cache
-def _remote(function: Callable[..., Any], request: Request) -> Any:
+def _remote(function: Callable[..., Any], request: Request, variables: Variables = ()) -> Any:
     import ray
 
     # max_calls=0 keeps GPU workers warm.
     options = {"max_calls": 0, "max_retries": RETRIES, "retry_exceptions": [StorageError]}
-    return ray.remote(**options, **task_options(request))(function)
+    return ray.remote(**options, **task_options(request, variables))(function)
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ class _Task:
 
 class RayTaskExecutor(Executor):
     uses_ray = True
+    # Ray gives a warm worker only to tasks with the same environment, and Tune adds to that of its trials' tasks.
+    variables: Variables = ()
     _cluster: Cluster | None = None
     _features: Any = None  # one copy in each node's shared memory
     _features_key: str | None = None
@@ -170,7 +173,8 @@ class RayTaskExecutor(Executor):
     def _submit(self, task: _Task) -> Any:
         self.prepare(task.dataset, task.job.spec)
         allowance = Allowance(self.compute.cpus, task.request.gpus, task.stack, self._features_key)
-        return _remote(run_fits, task.request).remote(task.shared_job, self._features, task.fits, allowance)
+        remote_fits = _remote(run_fits, task.request, self.variables)
+        return remote_fits.remote(task.shared_job, self._features, task.fits, allowance)
 
 
 def _result(done: Any, expected: tuple[type[Exception], ...] = ()) -> Any:

@@ -96,7 +96,7 @@ class RayTrainExecutor(RayTaskExecutor):
                 storage_path=path,
                 storage_filesystem=system,
                 failure_config=ray.train.FailureConfig(max_failures=RETRIES),
-                worker_runtime_env=SEEING_ALL_CARDS if request.gpus else None,
+                worker_runtime_env={"env_vars": SEEING_ALL_CARDS} if request.gpus else None,
             ),
         )
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray import tune
@@ -22,6 +22,7 @@ from auricle.errors import RunFailed, UserError
 from auricle.execution.connection import put
 from auricle.execution.executor import RETRIES
 from auricle.execution.fitter import FitLog
+from auricle.execution.ray_tasks import RayTaskExecutor
 from auricle.search.race import Race, run_rungs
 from auricle.search.trials import Entry, OpenTrials
 from auricle.storage.code import Code
@@ -53,7 +54,9 @@ class RacingTrial(tune.Trainable):
         except (UserError, RunFailed) as error:  # no fault of this trial's, so the sweep stops
             return {"failure": pickle.dumps(error)}
         self.reached += 1
-        return {"reached": self.reached, "score": rungs[0].score, "rungs": pickle.dumps((rungs, fitter.log))}
+        variables = tuple(ray.get_runtime_context().runtime_env.env_vars().items())
+        report = pickle.dumps((rungs, fitter.log, variables))
+        return {"reached": self.reached, "score": rungs[0].score, "report": report}
 
 
 @dataclass
@@ -103,8 +106,11 @@ class RacingScheduler(FIFOScheduler):
             driver.failure = driver.failure or pickle.loads(result["failure"])
         if driver.failure:
             return self.STOP
-        rungs, log = pickle.loads(result.pop("rungs"))
-        driver.trials.studies[0].race.fitter.log.add(log)
+        # Taken out, so that Tune neither keeps nor writes it.
+        rungs, log, variables = pickle.loads(result.pop("report"))
+        fitter = driver.trials.studies[0].race.fitter
+        fitter.log.add(log)
+        cast(RayTaskExecutor, fitter.executor).variables = variables  # so that the finals find the workers warm
         if result["reached"] <= driver.reached[trial.trial_id]:  # a restarted trial is catching up
             return self.CONTINUE
         try:
