@@ -1,7 +1,11 @@
 """The failures that Auricle reports without a traceback."""
 
 import difflib
+import sys
 from collections.abc import Iterable
+
+# The processor's allocator, CUDA itself and cuBLAS say so only in the text of a RuntimeError.
+_NO_MEMORY = ("DefaultCPUAllocator", "CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
 
 
 class UserError(Exception):
@@ -26,6 +30,18 @@ class ModelFailed(Exception):
 
 class Vanished(RunFailed):
     """Something that a command had stored went away while it ran. Starting the command again makes it anew."""
+
+
+def out_of_memory(error: BaseException) -> bool:
+    torch = sys.modules.get("torch")
+    if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
+        return True
+    return isinstance(error, RuntimeError) and any(text in str(error) for text in _NO_MEMORY)
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to be the cause in a message."""
+    return str(error).strip().partition("\n")[0][:300].rstrip(". ") or type(error).__name__
 
 
 def listing(items: Iterable[object], most: int = 12, separator: str = ", ") -> str:

@@ -1,12 +1,14 @@
 """What an encoder is: settings that build a network from a chunk to a sequence of vectors."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from auricle import cards
 from auricle.corpus.audio import audio_chunks
 from auricle.corpus.chunks import Chunk, Chunking
 from auricle.corpus.decoder import Decoder
@@ -51,6 +53,10 @@ class EncoderConfig(Component):
     def uses_gpu(self) -> bool:
         """Where no heavy network runs, decoding sets the pace, and that needs every processor."""
         return not (self.always_float32 or self.finetune)
+
+    def placed(self) -> AbstractContextManager[None]:
+        """Inside this, an encoder that uses no GPU finds none, even where its process has one."""
+        return cards.given(cards.current() if self.uses_gpu else None)
 
     def build(self) -> "nn.Module":
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """From recordings to encoded chunks, in one process. Extraction and prediction both use it."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -11,6 +12,7 @@ from auricle import hardware
 from auricle.corpus.chunks import Chunk
 from auricle.corpus.decoder import Decoder
 from auricle.corpus.media import Recording, Unreadable
+from auricle.errors import UserError, out_of_memory
 from auricle.features.encoder import EncoderConfig
 from auricle.features.spec import FeatureSpec
 from auricle.features.store import Encoded
@@ -41,27 +43,47 @@ def to_nodes(frames: Tensor, seconds: float, spec: FeatureSpec) -> tuple[Tensor,
 
 def build_network(encoder: EncoderConfig) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)  # random weights must be the same in every process
+        torch.default_generator.manual_seed(0)  # random weights must be the same in every process
         return encoder.build()
 
 
 class Pipeline:
     def __init__(self, spec: FeatureSpec, decoder: Decoder) -> None:
-        self.spec, self.decoder, self.device = spec, decoder, hardware.device()
+        self.spec, self.decoder = spec, decoder
+        with spec.encoder.placed():
+            self.device = hardware.device()
         self.precision = hardware.resolved(spec.encoder.precision, self.device)
-        if spec.encoder.finetune:
-            network = build_network(spec.encoder.model_copy(update={"weights": "random"})).get_submodule("front")
+        self.most_values = sys.maxsize  # in a batch; it falls when memory runs out
+        try:
+            self.network = self._ready_network()
+        except Exception as error:
+            if not out_of_memory(error):
+                raise
+            raise self._no_room("its weights", "Choose a smaller encoder") from None
+
+    def _ready_network(self) -> nn.Module:
+        encoder = self.spec.encoder
+        if encoder.finetune:
+            network = build_network(encoder.model_copy(update={"weights": "random"})).get_submodule("front")
         else:
-            network = build_network(spec.encoder)
-        self.network = network.eval().requires_grad_(False).to(self.device)
+            network = build_network(encoder)
+        network.eval().requires_grad_(False)
         reduced = self.precision == "bfloat16"
-        for layer in self.network.modules():
+        for layer in network.modules():
             if isinstance(layer, nn.Conv2d):
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
             if reduced and isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
                 layer.weight.data = layer.weight.data.bfloat16()  # or autocast would convert it for every batch
         if self.device.type == "cpu" and not reduced:
-            use_winograd(self.network)
+            use_winograd(network)
+        return network.to(self.device)
+
+    def _no_room(self, what: str, remedy: str) -> UserError:
+        place = "the GPU's memory" if self.device.type == "cuda" else "memory"
+        return UserError(
+            f"The encoder {self.spec.encoder.name} found no room in {place} for {what}. "
+            f"{remedy}, or run fewer workers at once."
+        )
 
     def run(self, recordings: Iterable[Recording]) -> Iterator[list[Encoded] | Unreadable]:
         """Each recording's chunks, or why it has none, in order."""
@@ -91,11 +113,37 @@ class Pipeline:
             batches[values.shape].append((target, chunk, values))
         waiting.clear()
         for batch in batches.values():
-            inputs = torch.from_numpy(np.stack([values for _, _, values in batch])).to(self.device)
-            frames, first, step = self._frames(inputs)
-            for (target, chunk, _), values in zip(batch, frames.contiguous().cpu().numpy()):
+            results = self._in_parts([values for _, _, values in batch])
+            for (target, chunk, _), (values, first, step) in zip(batch, results):
                 start = chunk.index * self.spec.chunking.hop
                 target.append(Encoded(chunk.index, start, chunk.seconds, chunk.lead + first, step, values))
+
+    def _in_parts(self, chunks: list[np.ndarray]) -> list[tuple[np.ndarray, float, float]]:
+        """Each chunk's frames and their timing. A part that doesn't fit in memory is halved, for later batches too."""
+        results: list[tuple[np.ndarray, float, float]] = []
+        size = max(1, chunks[0].size)
+        while len(results) < len(chunks):
+            part = chunks[len(results) :][: max(1, self.most_values // size)]
+            if (encoded := self._if_it_fits(part)) is not None:
+                results += encoded
+            elif len(part) > 1:
+                self.most_values = len(part) // 2 * size
+                torch.cuda.empty_cache()  # for the workers that share the card; without CUDA it does nothing
+            else:
+                seconds = len(part[0]) / self.spec.encoder.sample_rate
+                remedy = f"Lower chunks.seconds, which is {self.spec.chunking.seconds:g}"
+                raise self._no_room(f"a single chunk of {seconds:g} s", remedy)
+        return results
+
+    def _if_it_fits(self, chunks: list[np.ndarray]) -> list[tuple[np.ndarray, float, float]] | None:
+        """Returning lets go of the error, whose traceback holds the failed try's tensors."""
+        try:
+            frames, first, step = self._frames(torch.from_numpy(np.stack(chunks)).to(self.device))
+            return [(values, first, step) for values in frames.contiguous().cpu().numpy()]
+        except Exception as error:
+            if not out_of_memory(error):
+                raise
+            return None
 
     def _padded(self, values: np.ndarray) -> np.ndarray:
         encoder = self.spec.encoder
