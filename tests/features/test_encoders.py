@@ -2,7 +2,6 @@
 
 import functools
 import http.server
-import os
 import threading
 
 import librosa
@@ -11,6 +10,7 @@ import pytest
 import timm
 import torch
 import transformers
+from tiny_models import Trap
 from torchvision.models.video import s3d
 
 from auricle import UserError
@@ -190,14 +190,6 @@ def test_s3d_loads_torchvisions_and_coclrs_names(tmp_path):
     }
     assert from_coclr(names | {"encoder_k.0.Conv_2b.bn.bias": "the key encoder"}) == {n: n for n in names.values()}
     assert set(names.values()) <= set(state)
-
-
-class Trap:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return os.mkdir, (str(self.path),)
 
 
 def test_bad_checkpoints_are_refused_and_run_no_code(tmp_path):

@@ -1,9 +1,9 @@
 """The built-in encoders' settings. Their networks are in networks/, imported by workers only."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from auricle.corpus.decoder import Decoder
 from auricle.corpus.embeddings import embedding_chunks
 from auricle.corpus.media import Recording
 from auricle.errors import UserError
+from auricle.features import hub_files
 from auricle.features.encoder import EncoderConfig, Pretrained, VideoEncoderConfig, register
 from auricle.features.weights import Download, HubModel
 
@@ -168,16 +169,39 @@ class SoundNet(Pretrained):
 
 
 class _FromHub(Pretrained):
+    """A model's files say what it is, whatever it is called."""
+
     network: str = Field(pattern=_REPOSITORY)
     layers: int = Field(3, ge=1, le=48)  # evenly spaced, ending with the last
 
     def checkpoint(self) -> HubModel:
-        return HubModel(self.network)
+        return HubModel(self.network, of_sound=True)
 
-    def folder(self) -> str:
+    def folder(self) -> Path:
         if (path := self.weights_path()) is None:
             raise UserError(f"{self.network} takes its shape from its files, so its weights can't be random.")
-        return str(path)
+        return path
+
+    @cached_property
+    def is_whisper(self) -> bool:
+        return hub_files.model_type(self.folder()) == "whisper"
+
+    @cached_property
+    def sample_rate(self) -> float:
+        settings = None if self.is_whisper else hub_files.preprocessor(self.folder())
+        return (settings or {}).get("sampling_rate", 16_000)
+
+    def timing(self) -> tuple[float, float] | None:
+        return (0.005, 0.02) if self.is_whisper else None
+
+    def build(self) -> "nn.Module":
+        from auricle.features.networks.hub import HubAudio, whisper
+
+        folder = self.folder()
+        name = self.network if self.weights == "published" else f"{self.network} in {folder}"
+        if self.is_whisper:
+            return whisper(name, folder, self.layers)
+        return HubAudio(name, folder, self.layers, int(self.sample_rate))
 
 
 @register
@@ -186,28 +210,10 @@ class Whisper(_FromHub):
 
     network: str = Field("openai/whisper-base", pattern=_REPOSITORY)
 
-    def timing(self) -> tuple[float, float]:
-        return 0.005, 0.02
-
-    def build(self) -> "nn.Module":
-        from auricle.features.networks.hub import whisper
-
-        return whisper(self.folder(), self.layers)
-
 
 @register
 class Hub(_FromHub):
     name = "hub"
-
-    @cached_property
-    def sample_rate(self) -> float:
-        with open(f"{self.folder()}/preprocessor_config.json", "rb") as file:
-            return json.load(file).get("sampling_rate", 16_000)
-
-    def build(self) -> "nn.Module":
-        from auricle.features.networks.hub import HubAudio
-
-        return HubAudio(self.folder(), self.layers)
 
 
 @register

@@ -1,23 +1,27 @@
 """Speech and audio encoders from Hugging Face. Middle layers join the last, since they transfer better."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
-from safetensors import safe_open
 from torch import Tensor, nn
-from torch.nn.functional import gelu
+from torch.nn.functional import gelu, interpolate
 
 from auricle.errors import UserError, listing
+from auricle.features.hub_files import CONFIG, not_an_encoder, read_json
 from auricle.features.networks.spectral import LogMelBands, within_decibels
-from auricle.features.networks.staged import Staged, load_weights
+from auricle.features.networks.staged import Staged, load_weights, read_hub_weights, refusing
 
 _NO_CODE = {"trust_remote_code": False, "local_files_only": True}
+# wav2vec 2.0's first layer turns each sample into 100 values, and holds them more than twice.
+SAMPLES_AT_ONCE = 2_000_000
 
 
-def _spaced(states: list[Tensor], count: int) -> Tensor:
-    chosen = sorted({-(-len(states) * step // count) - 1 for step in range(1, count + 1)})
-    return torch.cat([states[layer].float() for layer in chosen], -1)
+def _spaced(depth: int, count: int) -> list[int]:
+    """Evenly spaced layers, counted from 1 and ending with the last."""
+    return sorted({-(-depth * step // count) for step in range(1, count + 1)})
 
 
 class WhisperBands(LogMelBands):
@@ -28,20 +32,17 @@ class WhisperBands(LogMelBands):
 class WhisperTrunk(nn.Module):
     """The encoder on the clip as it is, where Whisper itself pads to 30 s."""
 
-    def __init__(self, folder: str, layers: int) -> None:
+    def __init__(self, folder: Path, layers: int) -> None:
         from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
         super().__init__()
-        self.layers = layers
         config = transformers.WhisperConfig.from_pretrained(folder, attn_implementation="sdpa")
         with torch.device("meta"):
             self.encoder = WhisperEncoder(config)
-        state: dict[str, Tensor] = {}
-        for path in Path(folder).glob("model*.safetensors"):
-            with safe_open(path, "pt") as file:
-                names = [name for name in list(file.keys()) if name.startswith(("model.encoder.", "encoder."))]
-                state |= {name.partition("encoder.")[2]: file.get_tensor(name).float() for name in names}
-        load_weights(self.encoder, state, Path(folder))
+        self.chosen = _spaced(len(self.encoder.layers), layers)
+        stored = read_hub_weights(folder, ("model.encoder.", "encoder."))
+        state = {name.partition("encoder.")[2]: tensor.float() for name, tensor in stored.items()}
+        load_weights(self.encoder, state, folder)
 
     def forward(self, bands: Tensor) -> Tensor:
         positions = self.encoder.embed_positions.weight
@@ -51,59 +52,109 @@ class WhisperTrunk(nn.Module):
         )
 
     def _encode(self, state: Tensor) -> Tensor:
-        states = []
-        for layer in self.encoder.layers:
-            states.append(state := layer(state, None))
-        return _spaced([*states[:-1], self.encoder.layer_norm(state)], self.layers)
+        middle = []
+        for number, layer in enumerate(self.encoder.layers, 1):
+            state = layer(state, None)
+            if number in self.chosen[:-1]:
+                middle.append(state.float())
+        return torch.cat([*middle, self.encoder.layer_norm(state).float()], -1)
 
 
-def whisper(folder: str, layers: int) -> Staged:
-    trunk = WhisperTrunk(folder, layers)
+def whisper(name: str, folder: Path, layers: int) -> Staged:
+    with refusing(partial(not_an_encoder, name)):
+        trunk = WhisperTrunk(folder, layers)
     return Staged(WhisperBands(16_000, 400, 160, trunk.encoder.config.num_mel_bins, pad="reflect"), trunk)
+
+
+def _stretched(state: Tensor, frames: int) -> Tensor:
+    """Some models, such as SEW, work at another frame rate than they put out."""
+    return state if state.shape[1] == frames else interpolate(state.mT, frames, mode="nearest-exact").mT
+
+
+def _load_network(name: str, folder: Path) -> Any:
+    stated = read_json(folder / CONFIG)
+    kind = stated["model_type"]
+    if kind not in transformers.CONFIG_MAPPING:
+        own_code = "needs code from its repository, which is never run"
+        cause = own_code if "auto_map" in stated else f"is unknown to transformers {transformers.__version__}"
+        raise not_an_encoder(name, f"its type, {kind}, {cause}")
+    config = transformers.AutoConfig.from_pretrained(folder, **_NO_CODE)
+    if config.is_encoder_decoder:
+        raise not_an_encoder(name, f"this {kind} model is an encoder-decoder, and of those only Whisper works")
+    if type(config) not in transformers.MODEL_MAPPING:
+        raise not_an_encoder(name, f"transformers has no plain network for its type, {kind}")
+    network, loaded = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+        None,
+        config=config,
+        state_dict=read_hub_weights(folder),
+        dtype=torch.float32,
+        # torch's fused attention where the model has it, and never a kernel that config.json names.
+        attn_implementation=None,
+        ignore_mismatched_sizes=True,  # so that they are named below
+        output_loading_info=True,
+    )
+    # transformers fills these with random values. The mask's embedding is for pretraining only.
+    unfilled = {*loaded["missing_keys"], *(key for key, *_ in loaded["mismatched_keys"])}
+    if wrong := sorted(key for key in unfilled if "masked_spec_embed" not in key):
+        raise not_an_encoder(name, f"it lacks the weights {listing(wrong, 4)}, or has another shape for them")
+    return network
 
 
 class HubAudio(nn.Module):
     """Any encoder that transformers ships code for, such as wav2vec 2.0, HuBERT, WavLM and AST."""
 
-    def __init__(self, folder: str, layers: int) -> None:
+    def __init__(self, name: str, folder: Path, layers: int, rate: int) -> None:
         super().__init__()
-        self.layers = layers
-        try:
+        self.name, self.rate = name, rate
+        with refusing(partial(not_an_encoder, name)):
+            self.network = _load_network(name, folder)
             self.prepare = transformers.AutoFeatureExtractor.from_pretrained(folder, **_NO_CODE)
-            self.network, loaded = transformers.AutoModel.from_pretrained(
-                folder,
-                use_safetensors=True,
-                dtype=torch.float32,
-                attn_implementation="eager",
-                output_loading_info=True,
-                **_NO_CODE,
-            )
-        except (OSError, ValueError) as error:
-            raise UserError(f"{folder} is not an audio encoder that transformers can load: {error}") from None
-        # transformers fills missing weights with random ones. The mask's embedding is for pretraining only.
-        if missing := [name for name in loaded["missing_keys"] if "masked_spec_embed" not in name]:
-            raise UserError(f"{folder} lacks the weights {listing(missing, 4)}. Download the whole model again.")
+        self.middle = _spaced(self._tried_depth(), layers)[:-1]
+
+    @torch.no_grad()
+    def _tried_depth(self) -> int:
+        """The number of layers. Only a try shows whether a model turns sound into a sequence of vectors."""
+        if self._patches:
+            return self.network.config.num_hidden_layers
+        with refusing(lambda cause: self._refusal(f"can't run on sound alone ({cause})")):
+            short, long = (self._run(torch.randn(1, size) / 10, True) for size in (self.rate // 2, self.rate))
+        states, last = getattr(long, "hidden_states", None), getattr(long, "last_hidden_state", None)
+        if not states or last is None or last.ndim != 3 or short.last_hidden_state.shape[2] != last.shape[2]:
+            raise self._refusal("gives no sequence of hidden states")
+        if short.last_hidden_state.shape[1] >= last.shape[1]:
+            raise self._refusal("gives as many frames for any length of sound, so their times are unknown")
+        return len(states) - 1  # the first is the layers' input
+
+    def _refusal(self, clause: str) -> UserError:
+        return not_an_encoder(self.name, f"this {self.network.config.model_type} model {clause}")
 
     def forward(self, samples: Tensor) -> Tensor:
-        rate = self.prepare.sampling_rate
-        # AST reads a fixed number of 10 ms frames, and would ignore the rest.
-        longest = getattr(self.network.config, "max_length", 0) * rate // 100 if self._patches else samples.shape[1]
-        pieces = samples.tensor_split(-(-samples.shape[1] // longest), 1)
-        return torch.cat([self._encode(piece, rate) for piece in pieces], 1)
+        length = samples.shape[1]
+        with refusing(lambda cause: self._refusal(f"fails on a chunk of {length / self.rate:g} s ({cause})")):
+            # AST reads a fixed number of 10 ms frames: it would ignore the rest, and it pads a shorter chunk.
+            longest = self.network.config.max_length * self.rate // 100 if self._patches else length
+            parts = samples.split(max(1, SAMPLES_AT_ONCE // longest))
+            pieces = [part.tensor_split(-(-length // longest), 1) for part in parts]
+            return torch.cat([torch.cat(list(map(self._encode, in_time)), 1) for in_time in pieces])
 
     @property
     def _patches(self) -> bool:
         return bool(self.network.config.model_type == "audio-spectrogram-transformer")
 
-    def _encode(self, samples: Tensor, rate: int) -> Tensor:
+    def _run(self, samples: Tensor, hidden_states: bool | list[int]) -> Any:
         with torch.autocast(samples.device.type, enabled=False):
-            inputs = self.prepare(list(samples.cpu().numpy()), sampling_rate=rate, return_tensors="pt")
-        output = self.network(**inputs.to(samples.device), output_hidden_states=True)
-        frames = _spaced([*output.hidden_states[1:-1], output.last_hidden_state], self.layers)
+            inputs = self.prepare(list(samples.cpu().numpy()), sampling_rate=self.rate, return_tensors="pt")
+        return self.network(**inputs.to(samples.device), output_hidden_states=hidden_states, return_dict=True)
+
+    def _encode(self, samples: Tensor) -> Tensor:
+        output = self._run(samples, self.middle or False)
+        last = output.last_hidden_state.float()
+        middle = [_stretched(output.hidden_states[layer].float(), last.shape[1]) for layer in self.middle]
+        frames = torch.cat([*middle, last], -1)
         if not self._patches:
             return frames
         # Two class tokens, then patches by frequency and time, of which the later ones may be padding.
         config = self.network.config
         rows = (config.num_mel_bins - config.patch_size) // config.frequency_stride + 1
-        heard = max(1, samples.shape[1] * 100 // rate // config.time_stride)
+        heard = max(1, samples.shape[1] * 100 // self.rate // config.time_stride)
         return frames[:, 2:].unflatten(1, (rows, -1)).mean(1)[:, :heard]

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
 from torch import Tensor, nn
 
 from auricle.features.networks.spectral import IMAGENET_DEVIATION, IMAGENET_MEAN, FrontEnd, MfccImage, normalise
-from auricle.features.networks.staged import Staged, load_weights, read_checkpoint
+from auricle.features.networks.staged import Staged, load_weights, read_checkpoint, read_hub_weights
 
 
 def _convolutions(channels: int, stages: list[list[int]]) -> nn.Sequential:
@@ -43,9 +42,7 @@ def vgg16(folder: Path | None) -> Staged:
     if folder is None:
         _keep_signal(trunk)
     else:
-        with safe_open(folder / "model.safetensors", "pt") as file:
-            names = file.keys()
-            load_weights(trunk, {name: file.get_tensor(name) for name in names if name.startswith("features")}, folder)
+        load_weights(trunk, read_hub_weights(folder, ("features",)), folder)
     return Staged(MfccImage(32), trunk)
 
 
