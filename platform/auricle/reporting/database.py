@@ -7,7 +7,7 @@ import tempfile
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from auricle.storage.files import cache_folder, write_atomically
 
@@ -16,6 +16,11 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR) 
 
 def sqlite_uri(database: Path) -> str:
     return f"sqlite:///{quote(str(database))}"  # or a % or ? in the path would lead somewhere else
+
+
+def sqlite_file(uri: str) -> Path | None:
+    scheme, _, rest = uri.partition(":///")
+    return Path(unquote(rest.partition("?")[0])).resolve() if scheme.partition("+")[0] == "sqlite" else None
 
 
 def is_sound(database: Path, thorough: bool = False) -> bool:
@@ -46,3 +51,13 @@ def renew(database: Path, receipts: Path) -> None:
     if database.exists():  # it may hold the user's own notes and tags
         database.replace(database.with_name(f"{database.name}.damaged"))
     write_atomically(database, empty.read_bytes())
+
+
+def move_artifacts(database: Path, experiment: str, location: str) -> None:
+    """Point an experiment and its runs to where their artifacts are now. MLflow has no call for this."""
+    with closing(sqlite3.connect(database)) as connection, connection:
+        place = (location, int(experiment))
+        connection.execute("UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", place)
+        connection.execute(
+            "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE experiment_id = ?", place
+        )

@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from auricle import console
 from auricle.evaluation.runs import Run
-from auricle.reporting import database
+from auricle.reporting import artifacts, database
 from auricle.settings import Tree, flatten
 from auricle.storage.files import cache_folder, write_atomically
 from auricle.storage.keys import fingerprint
@@ -102,10 +102,13 @@ class Tracker:
         )
         self.server = os.environ.get("MLFLOW_TRACKING_URI", "") if uri is None else uri
         self.database, self.receipts = self.folder / "mlflow.db", self.folder / "written"
+        self.artifacts = (self.folder / "artifacts").as_uri()
+        if database.sqlite_file(self.server) == self.database.resolve():
+            self.server = ""
         self.uri = self.server or database.sqlite_uri(self.database)
         self.broken = False
         self._client: Any = None
-        self._experiment = ""
+        self._experiment, self._location = "", ""  # its id, and where its artifacts go
         self._unfinished: str | None = None  # the id of the sweep that this command is adding trials to
 
     def add_trial(self, sweep: UnfinishedSweep, trial: Tree) -> None:
@@ -189,13 +192,25 @@ class Tracker:
         if not self.server and not database.is_sound(self.database):
             database.renew(self.database, self.receipts)
         self._client = MlflowClient(self.uri)
-        if (found := self._client.get_experiment_by_name(EXPERIMENT)) is None:
-            artifacts = None if self.uri.startswith("http") else (self.folder / "artifacts").as_uri()
-            self._experiment = self._client.create_experiment(EXPERIMENT, artifacts)
-            return
+        found = self._client.get_experiment_by_name(EXPERIMENT) or self._create_experiment()
         if found.lifecycle_stage == "deleted":
             self._client.restore_experiment(found.experiment_id)
-        self._experiment = found.experiment_id
+        self._experiment, self._location = found.experiment_id, found.artifact_location
+        was_copied_or_moved = not self.server and artifacts.in_other_workspace(self._location, self.artifacts)
+        if was_copied_or_moved:
+            database.move_artifacts(self.database, self._experiment, self.artifacts)
+            self._location = self.artifacts
+
+    def _create_experiment(self) -> Any:
+        from mlflow import MlflowException
+
+        location = artifacts.shared_location(self.server, EXPERIMENT) if self.server else self.artifacts
+        try:
+            self._client.create_experiment(EXPERIMENT, location)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another user may have been first
+                raise
+        return self._client.get_experiment_by_name(EXPERIMENT)
 
     def _find(self, tags: dict[str, str]) -> list[Any]:
         # Run names and keys hold only word characters, dots and dashes, so they are safe to quote.
@@ -249,6 +264,15 @@ class Tracker:
         return child.info.run_id
 
     def _write_figures(self, parent: Any, figures: dict[str, bytes]) -> None:
+        if self._location == self.artifacts:
+            # MLflow's client remembers a run's folder by its id, which a copy of the workspace shares.
+            folder = self.folder / "artifacts" / parent.info.run_id / "artifacts" / "figures"
+            for name, content in figures.items():
+                write_atomically(folder / name, content)
+            return
+        if obstacle := artifacts.obstacle(self.uri, self._location, self.artifacts):
+            console.say(f"MLflow has the run without its figures, since {obstacle}")
+            return
         with tempfile.TemporaryDirectory() as scratch:
             for name, content in figures.items():
                 Path(scratch, name).write_bytes(content)
