@@ -58,9 +58,9 @@ def test_tune_stops_trials_at_their_rungs_and_agrees_with_a_local_search(vectors
         decisions.setdefault(trial.trial_id, []).append((result["fits"], result["score"], decision))
         return decision
 
-    def watched_fit(self, dataset, requests, callers=1):
+    def watched_fit(self, requests, alone=True):
         side_by_side.append(len(requests))
-        return fit(self, dataset, requests, callers)
+        return fit(self, requests, alone)
 
     monkeypatch.setattr(RacingScheduler, "on_trial_result", watched_decision)
     monkeypatch.setattr(RayTaskExecutor, "fit", watched_fit)
@@ -69,10 +69,11 @@ def test_tune_stops_trials_at_their_rungs_and_agrees_with_a_local_search(vectors
     on_tune = auricle.sweep(vectors, **options | {"local": False, "workspace": tmp_path / "tune"})
     assert (on_tune["search"], on_tune["metrics"], on_tune.fits) == (here["search"], here["metrics"], here.fits)
 
-    assert len(decisions) == 8 and side_by_side == [2, 2]  # the semi-finalists, then the finalists
+    # Trial 1 starts beside trial 0. If it reaches a rung first, it gives up its process until it can be judged.
+    assert len(decisions) in (8, 9) and side_by_side == [2, 2]  # the semi-finalists, then the finalists
     for reports in decisions.values():
         sizes, scores, verdicts = zip(*reports)
-        assert sizes in [(24,), *((4, 8, 16, 24)[:count] for count in range(1, 5))]
+        assert sizes in [(24,), *((4, 8, 16, 24)[first:end] for first in (0, 1) for end in range(1, 5))]
         assert all(0 <= score <= 1 for score in scores) and verdicts == ("CONTINUE",) * (len(sizes) - 1) + ("STOP",)
     assert any(reports[-1][0] < 24 for reports in decisions.values())
 

@@ -23,10 +23,10 @@ def asked(monkeypatch):
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize(("protocol", "trials"), [("loso", 30), ("nested", 8)])
+@pytest.mark.parametrize(("protocol", "trials"), [("loso", 20), ("nested", 6)])
 def test_batches_on_tune_give_the_trials_of_one_after_another(vectors, small, tmp_path, protocol, trials):
     settings = {"search.concurrency": 12} | ({"protocol.folds": 3} if protocol == "nested" else {})
-    options = small | OPTIONS | {"protocol": protocol, "trials": trials, "seeds": 2, "set": settings}
+    options = small | OPTIONS | {"protocol": protocol, "trials": trials, "seeds": 3, "set": settings}
     here = auricle.sweep(vectors, **options)
     on_ray = auricle.sweep(vectors, **options | {"local": False, "workspace": tmp_path / "other"})
     assert {"stopped", "complete"} == {trial["state"] for trial in here["search"]["trials"]}

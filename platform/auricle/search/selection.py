@@ -33,7 +33,7 @@ from auricle.storage.code import Code
 DEFAULT_TRIALS, MOST_TRIALS = 20, 100_000
 WINNER_SEEDS, SEARCH_SEEDS = 10, 3
 MOST_CONCURRENT = 16  # a trial learns nothing from those beside it, so more run only if nothing else fills the workers
-ONE_MACHINE, OVERBOOKING = 16, 3  # each slot past those of one machine has so many fits asked of it
+ONE_MACHINE, OVERBOOKING = 16, 4  # each slot past those of one machine has so many fits asked of it
 
 
 @dataclass(frozen=True)
@@ -210,7 +210,9 @@ def _filling(races: list[Race], trials: int) -> tuple[list[Race], int]:
     fits = trials * races[0].schedule.rungs[0]
     first_rung = -(-fits // (MOST_CONCURRENT * len(races)))
     wider = [replace(race, schedule=race.schedule.starting_at(first_rung)) for race in races]
-    return wider, -(-fits // wider[0].schedule.rungs[0])
+    rungs = wider[0].schedule.rungs
+    # With one rung, trials take equally long and none holds up the others, so half as many do.
+    return wider, max(MOST_CONCURRENT, -(-fits // (rungs[0] * (2 if len(rungs) == 1 else 1))))
 
 
 def _row(trial: Trial, outer_fold: str | None) -> Tree:

@@ -50,13 +50,14 @@ class RacingTrial(tune.Trainable):
             for at, proposal in self.batch
         ]
         try:
-            rungs = run_rungs(steps, alone=False)
+            # Others will wait for trial 0, so it is spread over all workers.
+            rungs = run_rungs(steps, alone=any(proposal.number == 0 for _, proposal in self.batch))
         except (UserError, RunFailed) as error:  # no fault of this trial's, so the sweep stops
             return {"failure": pickle.dumps(error)}
         self.reached += 1
         variables = tuple(ray.get_runtime_context().runtime_env.env_vars().items())
         report = pickle.dumps((rungs, fitter.log, variables))
-        return {"reached": self.reached, "score": rungs[0].score, "report": report}
+        return {"reached": self.reached, "fits": rungs[0].fits, "score": rungs[0].score, "report": report}
 
 
 @dataclass
