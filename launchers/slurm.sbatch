@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
 # Runs one command on a Ray cluster made of this job's nodes. docs/launchers.md has the steps.
 #
-#   sbatch --nodes=2 --gpus-per-node=1 launchers/slurm.sbatch python jobs/sweep_hetero.py labels.csv
+#   sbatch --nodes=2 --gpus-per-node=1 --mem=32G launchers/slurm.sbatch python jobs/sweep_hetero.py labels.csv
 #
 #SBATCH --job-name=auricle
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=8
-#SBATCH --mem=32G
 # The job outlives the loss of a worker. If it is requeued, it continues from the workspace, in the same log.
 #SBATCH --no-kill
 #SBATCH --requeue
@@ -29,8 +28,9 @@ run_node() {
   # Port 0 is any free port. Ray's usual ones may belong to another job on this node.
   options=(--block --temp-dir="$folder" --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
   # Left alone, Ray would count the whole machine, other jobs' shares included.
-  options+=(--num-cpus="$SLURM_CPUS_ON_NODE" --num-gpus="${SLURM_GPUS_ON_NODE:-0}")
-  mebibytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * SLURM_CPUS_ON_NODE))}
+  cpus=$SLURM_CPUS_ON_NODE gpus=${SLURM_GPUS_ON_NODE:-0}
+  mebibytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * cpus + ${SLURM_MEM_PER_GPU:-0} * gpus))}
+  options+=(--num-cpus="$cpus" --num-gpus="$gpus")
   if ((mebibytes)); then
     options+=(--object-store-memory=$((mebibytes * 2 ** 20 * 3 / 10)))
   fi
