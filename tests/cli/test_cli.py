@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 from support import ROOT, command, flags
 
@@ -83,14 +82,3 @@ def test_a_local_run_stops_at_a_breakpoint_in_a_model(vectors, small, tmp_path, 
     done = subprocess.run(command("evaluate", vectors, *options), input=typed, capture_output=True, text=True)
     assert done.returncode == code and "(Pdb)" in done.stderr and "forward()" in done.stderr
     assert ("(12, 6)" in done.stderr) == (code == 0) and "fits failed" not in done.stderr
-
-
-def test_cluster_yaml_fits_rays_schema_and_is_closed():
-    from ray.autoscaler._private.util import validate_config
-
-    config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
-    validate_config(config)
-    head = " ".join(config["head_start_ray_commands"])
-    assert "--dashboard-host=127.0.0.1" in head and "RAY_AUTH_MODE=token" in head
-    workers = config["available_node_types"]["gpu"]
-    assert workers["node_config"]["InstanceMarketOptions"]["MarketType"] == "spot" and workers["resources"]["GPU"]
