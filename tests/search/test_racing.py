@@ -51,11 +51,13 @@ def test_tune_stops_trials_at_their_rungs_and_agrees_with_a_local_search(vectors
     from auricle.execution.ray_tasks import RayTaskExecutor
     from auricle.search.tuning import RacingScheduler
 
+    processes = set()
     decisions, side_by_side, decide, fit = {}, [], RacingScheduler.on_trial_result, RayTaskExecutor.fit
 
     def watched_decision(self, controller, trial, result):
         decision = decide(self, controller, trial, result)
         decisions.setdefault(trial.trial_id, []).append((result["fits"], result["score"], decision))
+        processes.add(result["pid"])
         return decision
 
     def watched_fit(self, requests, alone=True):
@@ -74,8 +76,8 @@ def test_tune_stops_trials_at_their_rungs_and_agrees_with_a_local_search(vectors
     for reports in decisions.values():
         sizes, scores, verdicts = zip(*reports)
         assert sizes in [(24,), *((4, 8, 16, 24)[first:end] for first in (0, 1) for end in range(1, 5))]
-        assert all(0 <= score <= 1 for score in scores) and verdicts == ("CONTINUE",) * (len(sizes) - 1) + ("STOP",)
-    assert any(reports[-1][0] < 24 for reports in decisions.values())
+        assert all(0 <= score <= 1 for score in scores) and verdicts == ("CONTINUE",) * (len(sizes) - 1) + ("NOOP",)
+    assert any(reports[-1][0] < 24 for reports in decisions.values()) and len(processes) <= 2
 
     decisions.clear()
     assert trained(auricle.sweep(vectors, **options | {"local": False})) == 0 and not decisions

@@ -65,10 +65,15 @@ class _Driver:
     """What the searcher and the scheduler share."""
 
     trials: OpenTrials
-    batch_size: int
+    processes: int
     running: dict[str, list[Entry]] = field(default_factory=dict)  # by Tune's trial id
     reached: dict[str, int] = field(default_factory=dict)
+    suggested: str | None = None  # a trial that has yet to be given a process
     failure: Exception | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.failure) or self.trials.is_over
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # Tune pickles its searcher and scheduler, for a restore that the records make needless
@@ -81,11 +86,11 @@ class StudySearcher(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         driver = self.driver
-        if driver.failure:
-            return self.FINISHED
-        if not (batch := driver.trials.take(driver.batch_size)):
-            return self.FINISHED if driver.trials.is_over else None
-        driver.running[trial_id], driver.reached[trial_id] = batch, 0
+        has_room = not (driver.failure or driver.suggested) and len(driver.running) < driver.processes
+        batch = driver.trials.take(-(-driver.trials.at_once // driver.processes)) if has_room else []
+        if not batch:
+            return self.FINISHED if driver.has_ended else None
+        driver.running[trial_id], driver.reached[trial_id], driver.suggested = batch, 0, trial_id
         return {"batch": pickle.dumps(batch)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -97,9 +102,22 @@ class StudySearcher(Searcher):
 
 
 class RacingScheduler(FIFOScheduler):
+    """Tune ends a stopped trial's process unless another trial is waiting, and a new one takes seconds to start.
+
+    So a trial that has left the race rests, and is stopped only when there is another to take its process.
+    """
+
     def __init__(self, driver: _Driver) -> None:
         super().__init__()
         self.driver = driver
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        driver, live = self.driver, {trial.trial_id: trial for trial in tune_controller.get_live_trials()}
+        resting = [trial for name, trial in live.items() if name not in driver.running]
+        new, driver.suggested = live.get(driver.suggested), None
+        for trial in resting if driver.has_ended else resting[: bool(new)]:
+            tune_controller.stop_trial(trial)
+        return new
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         driver = self.driver
@@ -107,11 +125,12 @@ class RacingScheduler(FIFOScheduler):
             driver.failure = driver.failure or pickle.loads(result["failure"])
         if driver.failure:
             return self.STOP
-        # Taken out, so that Tune neither keeps nor writes it.
-        rungs, log, variables = pickle.loads(result.pop("report"))
+        rungs, log, variables = pickle.loads(result["report"])
         fitter = driver.trials.studies[0].race.fitter
         fitter.log.add(log)
         cast(RayTaskExecutor, fitter.executor).variables = variables  # so that the finals find the workers warm
+        if trial.trial_id not in driver.running:  # it was restarted while it rested
+            return self.NOOP
         if result["reached"] <= driver.reached[trial.trial_id]:  # a restarted trial is catching up
             return self.CONTINUE
         try:
@@ -121,18 +140,20 @@ class RacingScheduler(FIFOScheduler):
             return self.STOP
         if len(survivors) < len(batch):
             driver.trials.put_back(survivors)
-            return self.STOP
+            return self.NOOP
         driver.running[trial.trial_id], driver.reached[trial.trial_id] = survivors, result["reached"]
         return self.CONTINUE
 
 
 class _Watcher(tune.Callback):
-    """Trials wait in processes of their own, whose words reach nobody."""
-
     def __init__(self, watch: Callable[[], None]) -> None:
         self.watch = watch
 
+    def on_trial_result(self, result: dict[str, Any], **info: Any) -> None:
+        result.pop("report", None)  # or Tune would keep it, and write it to disk
+
     def on_step_end(self, **info: Any) -> None:
+        """Trials wait for nodes in processes of their own, whose words reach nobody."""
         with suppress(RunFailed):  # the trials give up too, and bring the reason
             self.watch()
 
@@ -140,7 +161,7 @@ class _Watcher(tune.Callback):
 def run_on_tune(trials: OpenTrials, spec: FitSpec) -> None:
     """`spec` is any trial's."""
     races, processes = [study.race for study in trials.studies], min(trials.at_once, MOST_PROCESSES)
-    driver = _Driver(trials, -(-trials.at_once // processes))
+    driver = _Driver(trials, processes)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     shared = put(races, [*spec.codes, Code.of(races[0].experiment.metrics)])
     trainable = tune.with_resources(tune.with_parameters(RacingTrial, races=shared), _beside_driver())
@@ -151,7 +172,7 @@ def run_on_tune(trials: OpenTrials, spec: FitSpec) -> None:
                 search_alg=StudySearcher(driver),
                 scheduler=RacingScheduler(driver),
                 num_samples=-1,
-                max_concurrent_trials=processes,
+                max_concurrent_trials=processes + 1,  # which lets several processes start at once
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
