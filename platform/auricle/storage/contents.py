@@ -14,8 +14,8 @@ _NAME = "[^/]+-[0-9a-f]{8}"
 _UNFINISHED = r"\.[0-9a-f]{32}\.partial"
 # For each kind, the names of its entries and of the files in one.
 _LAYOUT = {
-    "features": (f"/[^/]+-{_KEY}", rf"{_KEY}\.parquet|_settings\.json"),
-    "fits": (f"/[^/]+-{_KEY}", rf"{_KEY}\.parquet"),
+    "features": (f"/[^/]+-{_KEY}", rf"{_KEY}\.parquet|_settings\.json|_shards\.index"),
+    "fits": (f"/[^/]+-{_KEY}", rf"(merged-)?{_KEY}\.parquet"),
     "searches": (f"/{_KEY}", r"plan\.json"),
     "checkpoints": (f"/{_KEY}(?:-[0-9a-f]{{12}})?", r"[\w-]+\.safetensors|owner|epochs|auricle-[0-9a-f]{12}/.+"),
     "runs": (f"/{_NAME}", r"run\.json|plan\.json|(predictions|chunks|recordings|subjects|folds)-[0-9a-f]{8}\.parquet"),

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,8 @@ REMOTE_SCHEMES = ("s3://", "gs://", "gcs://")
 ORIGIN = "AURICLE_ORIGIN"
 
 T = TypeVar("T")
+# Gives a function's result for each item, in order, from a cluster's workers.
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 
 
 def is_remote(location: str) -> bool:
@@ -75,6 +77,12 @@ def open_file(location: str) -> pa.NativeFile:
     return system.open_input_file(path)
 
 
+def require_visible(location: str) -> None:
+    """Called on a worker, for a file that the driver found."""
+    if not is_remote(location) and not os.path.exists(location):
+        raise UserError(f"A worker can't see {location}. On a cluster, put recordings in shared storage.")
+
+
 @cache
 def _bucket(uri: str) -> fs.FileSystem:
     return fs.FileSystem.from_uri(uri)[0]
@@ -86,6 +94,10 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any], threads: int 
         yield from pool.map(function, items)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_slices(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[at : at + size] for at in range(0, len(items), size)]
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:

@@ -5,7 +5,7 @@ import io
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -102,12 +102,15 @@ class Workspace:
 
     def files(self, folder: str, suffix: str = "") -> dict[str, int]:
         """The size of each file under `folder`, by its name in the workspace."""
+        return {name: info.size for name, info in self.listing(folder).items() if name.endswith(suffix)}
+
+    def listing(self, folder: str) -> dict[str, fs.FileInfo]:
         system, path = self.locate(folder)
         skip = len(self.locate("")[1]) + 1
         found = []
         with self._reading(folder), suppress(NotADirectoryError):
             found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
-        return dict(sorted((f.path[skip:], f.size) for f in found if f.is_file and f.path.endswith(suffix)))
+        return {info.path[skip:]: info for info in sorted(found, key=lambda info: info.path) if info.is_file}
 
     def read(self, name: str) -> bytes:
         system, path = self.locate(name)
@@ -148,18 +151,34 @@ class Workspace:
         return content
 
     def write_table(self, name: str, table: pa.Table, kind: str, **options: Any) -> None:
+        self.write_parts(name, [table], kind, **options)
+
+    def write_parts(
+        self, name: str, parts: Iterable[pa.Table], kind: str, row_group_size: int | None = None, **options: Any
+    ) -> None:
+        """One table from at least one part. Only its encoded form is ever whole in memory."""
         sink = io.BytesIO()  # Arrow's own buffer doubles as it grows
-        metadata = {**(table.schema.metadata or {}), _FORMAT_KEY: str(FORMATS[kind])}
-        pq.write_table(table.replace_schema_metadata(metadata), sink, **options)
+        with ExitStack() as stack:
+            writer = None
+            for part in parts:
+                if writer is None:
+                    schema = part.schema.with_metadata((part.schema.metadata or {}) | {_FORMAT_KEY: str(FORMATS[kind])})
+                    writer = stack.enter_context(pq.ParquetWriter(sink, schema, **options))
+                writer.write_table(part, row_group_size)
         self.write(name, sink.getbuffer())
 
     def read_table(self, name: str, kind: str, columns: list[str] | None = None) -> pa.Table:
+        with self.open_table(name, kind) as file:
+            return file.read(columns, use_threads=False)
+
+    @contextmanager
+    def open_table(self, name: str, kind: str) -> Iterator[pq.ParquetFile]:
         system, path = self.locate(name)
         with self._reading(name), system.open_input_file(path) as source:
             try:
-                file = pq.ParquetFile(source)
+                file = pq.ParquetFile(source, pre_buffer=self.remote, page_checksum_verification=True)
                 self._check_format(kind, int((file.metadata.metadata or {})[_FORMAT_KEY]), name)
-                return file.read(columns, use_threads=False)
+                yield file
             except (pa.ArrowInvalid, KeyError, OSError) as error:
                 # Arrow reports a bad page as an OSError too, but with no error number.
                 if isinstance(error, OSError) and (error.errno or self.remote):
