@@ -77,10 +77,10 @@ def check(
     listed = stages.load_as_listed(request, experiment)
     experiment = stages.settle_protocol(experiment, listed)
     heard, causes = _listen(listed, experiment)
-    corpus = stages.in_canonical_order(listed.without(causes))
+    corpus = stages.in_canonical_order(stages.hashed(listed.without(causes), experiment))
     assert corpus.positions is not None
     sounds = list(np.array(list(heard.values()))[corpus.positions]) if heard else []
-    files = sound_keys(stages.sources(experiment, corpus))
+    files = sound_keys(stages.sources(experiment, corpus), corpus.digests)
     splitter = Splitter(corpus, files, experiment.protocol)
     folds, estimate, problems = _plan(experiment, splitter, sounds, request.workspace)
     names = list(map(str, listed.recordings))

@@ -133,9 +133,11 @@ def _settle_variants(
     for variant in request.source.variants:
         for key, change in changes.items():
             experiment = request.resolve({"name": _slug(variant.name)}, variant.set, change)
+            spread = stages.spread_for(request, experiment)
             if (data := repr(experiment.data)) not in corpora:
-                corpora[data] = stages.in_canonical_order(load_corpus(experiment.data, request.frames))
-            corpus = stages.for_experiment(corpora[data], experiment)
+                listed = load_corpus(experiment.data, request.frames, spread)
+                corpora[data] = stages.in_canonical_order(listed.hashed(listed.recordings, spread))
+            corpus = stages.hashed(stages.for_experiment(corpora[data], experiment), experiment, spread)
             settled[variant.name, key] = stages.settle(experiment, corpus), corpus
     return settled
 

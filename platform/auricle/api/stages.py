@@ -17,7 +17,7 @@ from auricle.corpus.corpus import Corpus
 from auricle.corpus.decoder import Decoder
 from auricle.corpus.labels import known_class
 from auricle.corpus.loading import load_corpus
-from auricle.corpus.locate import as_shown, bare, base_name, kind_of, suffix
+from auricle.corpus.locate import as_shown, bare, base_name, suffix
 from auricle.corpus.media import AUDIO_SUFFIXES, Recording, Unreadable, describe
 from auricle.corpus.overlaps import refuse_overlap
 from auricle.corpus.shuffling import shuffled
@@ -25,34 +25,54 @@ from auricle.corpus.subjects import ask_for_subject, subject_candidates
 from auricle.corpus.values import natural
 from auricle.errors import UserError, bullets
 from auricle.evaluation.coverage import class_gaps
-from auricle.evaluation.dataset import Dataset, assemble, identifying_input
+from auricle.evaluation.dataset import Dataset, assemble, identifying_input, unit_numbers
 from auricle.evaluation.fitted import Fitted
 from auricle.evaluation.folds import MAX_FITS, Fold, fold_seeds
 from auricle.evaluation.record import NO_SUBJECTS, Kind
 from auricle.evaluation.runs import Run
 from auricle.evaluation.splits import Split, Splitter
 from auricle.evaluation.subgroups import subgroups
+from auricle.execution.choice import choose_executor
 from auricle.execution.executor import Executor
 from auricle.execution.fitter import Fitter
 from auricle.experiment.config import Experiment
-from auricle.features.extraction import ExtractionPlan, plan_extraction
+from auricle.features.extraction import ExtractionPlan, plan_extraction, with_guessed_seconds
 from auricle.features.spec import FeatureSpec
 from auricle.features.store import FeatureStore, clip_keys
 from auricle.models.baselines.classical import Columns
 from auricle.reporting.tracking import Tracker
-from auricle.storage.digests import digests
-from auricle.storage.files import in_threads
+from auricle.storage.files import Spread
+from auricle.storage.keys import fingerprint
+from auricle.storage.stamps import stamps
 from auricle.storage.workspace import Workspace
 
 DEFAULT_SEEDS = 3
 
 
 def load(request: Request, experiment: Experiment) -> Corpus:
-    return in_canonical_order(load_as_listed(request, experiment))
+    spread = spread_for(request, experiment)
+    corpus = for_experiment(load_corpus(experiment.data, request.frames, spread), experiment)
+    return in_canonical_order(hashed(corpus, experiment, spread))
 
 
 def load_as_listed(request: Request, experiment: Experiment) -> Corpus:
+    """It starts no Ray."""
     return for_experiment(load_corpus(experiment.data, request.frames), experiment)
+
+
+def spread_for(request: Request, experiment: Experiment) -> Spread | None:
+    return _spread_of(choose_executor(experiment.compute, request.workspace))
+
+
+def _spread_of(executor: Executor) -> Spread | None:
+    """Without workers, files are best read by this process's own threads and decoders."""
+    return executor.spread if executor.uses_ray else None
+
+
+def hashed(corpus: Corpus, experiment: Experiment, spread: Spread | None = None) -> Corpus:
+    """With the digest of each recording's file, and of each array that an input reads from beside it."""
+    read = [spec.encoder.source(one) for spec in experiment.inputs.values() for one in corpus.recordings]
+    return corpus.hashed([*corpus.recordings, *read], spread)
 
 
 def for_experiment(corpus: Corpus, experiment: Experiment) -> Corpus:
@@ -75,8 +95,9 @@ def _with_arrays(corpus: Corpus, experiment: Experiment) -> Corpus:
     for spec in experiment.inputs.values():
         read = enumerate(map(spec.encoder.source, corpus.recordings))
         beside = {row: one.path for row, one in read if one.path != corpus.recordings[row].path}
-        for (row, path), kind in zip(beside.items(), in_threads(kind_of, beside.values())):
-            if kind is None:
+        present = stamps(beside.values())
+        for row, path in beside.items():
+            if path not in present:
                 causes[row] = f"it has no {as_shown(base_name(path))} beside it"
     if causes and not experiment.data.skip_bad:
         named = bullets(f"{name}: {cause}" for name, cause in corpus.listed(causes))
@@ -86,7 +107,8 @@ def _with_arrays(corpus: Corpus, experiment: Experiment) -> Corpus:
 
 def in_canonical_order(corpus: Corpus) -> Corpus:
     """By subject and content, so that neither the order of a table's rows nor its files' names change a result."""
-    content, blank = digests(recording.path for recording in corpus.recordings), [""] * len(corpus)
+    corpus = corpus.hashed(corpus.recordings)
+    content, blank = corpus.digests, [""] * len(corpus)
     subjects, splits, folds = (
         blank if column is None else column for column in (corpus.subjects, corpus.splits, corpus.folds)
     )
@@ -104,12 +126,13 @@ def settle(experiment: Experiment, corpus: Corpus) -> Experiment:
     experiment = settle_protocol(experiment, corpus)
     if question := subject_question(experiment, corpus):
         raise UserError(question)
-    splitter = Splitter(corpus, np.array(clip_keys(sources(experiment, corpus)), object), experiment.protocol)
-    folds = splitter.folds()
-    for gap in class_gaps(corpus, folds, splitter.groups):
+    clips = np.array(clip_keys(sources(experiment, corpus), corpus.digests), object)
+    key = _split_key(experiment, clips)
+    folds = corpus.handed_on[key] = corpus.handed_on.get(key) or _made_split(corpus, clips, experiment)
+    for gap in folds.notes:
         console.say(f"Note: {gap}")
-    check_scoring(experiment, splitter, folds)
-    return settle_inputs(settle_model(experiment, splitter, folds), corpus)
+    check_scoring(experiment, folds.splitter, folds.folds)
+    return settle_inputs(settle_model(experiment, folds.splitter, folds.folds), corpus)
 
 
 def check_scoring(experiment: Experiment, splitter: Splitter, folds: list[Fold]) -> None:
@@ -210,7 +233,8 @@ def extract(corpus: Corpus, experiment: Experiment, executor: Executor) -> Datas
     workspace, unreadable = executor.workspace, dict[str, str]()
     if plan.missing:
         workspace.require_writable()
-        batches = executor.extract(plan)  # first, so that a cluster that is refused leaves nothing behind
+        # First, so that a cluster that is refused leaves nothing behind.
+        batches = executor.extract(with_guessed_seconds(plan))
         for folder, spec in plan.specs.items():
             FeatureStore(workspace, folder).describe(spec)
         with console.progress("Features", len(plan.missing)) as advance:
@@ -229,7 +253,8 @@ def dataset_for_fits(corpus: Corpus, experiment: Experiment, executor: Executor)
         table = replace(table, covariates=covariates(corpus, experiment.covariates))
     if experiment.data.shuffle_labels is not None:
         corpus = shuffled(corpus, experiment.data.shuffle_labels, experiment.protocol.given_sides(corpus))
-    return replace(dataset, corpus=corpus, table=table, sounds=sound_keys(sources(experiment, corpus)))
+    sounds = sound_keys(sources(experiment, corpus), corpus.digests, _spread_of(executor))
+    return replace(dataset, corpus=corpus, table=table, sounds=sounds)
 
 
 def plan_features(
@@ -239,7 +264,7 @@ def plan_features(
 
     def planned(precision: str) -> tuple[dict[str, FeatureSpec], ExtractionPlan]:
         chosen = {name: spec.in_precision(precision) if name in undecided else spec for name, spec in inputs.items()}
-        return chosen, plan_extraction(corpus.recordings, chosen.values(), executor.workspace)
+        return chosen, plan_extraction(corpus.recordings, chosen.values(), executor.workspace, corpus.digests)
 
     undecided = {name for name, spec in inputs.items() if spec.encoder.precision == "auto"}
     if not undecided:
@@ -253,9 +278,20 @@ def plan_features(
 
 
 def split(dataset: Dataset, experiment: Experiment) -> Split:
-    splitter = Splitter(dataset.corpus, dataset.sounds, experiment.protocol)
+    """The folds of `settle` stand, unless recordings have since been left out, relabelled or found to be copies."""
+    settled = dataset.corpus.handed_on.pop(_split_key(experiment, dataset.sounds), None)
+    dataset.corpus.handed_on.clear()
+    return settled or _made_split(dataset.corpus, dataset.sounds, experiment)
+
+
+def _split_key(experiment: Experiment, clips: np.ndarray) -> str:
+    return fingerprint(experiment.protocol.dump(), unit_numbers(None, clips))
+
+
+def _made_split(corpus: Corpus, clips: np.ndarray, experiment: Experiment) -> Split:
+    splitter = Splitter(corpus, clips, experiment.protocol)
     folds = splitter.folds()
-    return Split(splitter, folds, tuple(class_gaps(dataset.corpus, folds, splitter.groups)))
+    return Split(splitter, folds, tuple(class_gaps(corpus, folds, splitter.groups)))
 
 
 def fit(fitter: Fitter, experiment: Experiment, folds: Split) -> Fitted:

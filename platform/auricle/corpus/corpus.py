@@ -1,7 +1,8 @@
 """Recordings with their labels, subjects and splits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -13,6 +14,8 @@ from auricle.corpus.media import Recording
 from auricle.corpus.task import Task
 from auricle.errors import UserError, listing
 from auricle.settings import Settings, Tree
+from auricle.storage.digests import digests
+from auricle.storage.files import Spread
 
 Texts = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 Names = Annotated[list[str], BeforeValidator(lambda given: given.split(",") if isinstance(given, str) else given)]
@@ -77,9 +80,22 @@ class Corpus:
     named_paths: frozenset[str] = frozenset()  # of every row, whether or not it was kept
     notes: tuple[str, ...] = ()  # stated with every result
     left_out: tuple[tuple[str, str], ...] = ()  # (recording, cause)
+    digests: Mapping[str, str] = field(default_factory=dict)  # by path, of the files that have been hashed
 
     def __len__(self) -> int:
         return len(self.recordings)
+
+    @cached_property
+    def handed_on(self) -> dict[str, Any]:
+        """What one stage made of this very corpus, for the next to take. A changed copy starts with nothing."""
+        return {}
+
+    def hashed(self, recordings: list[Recording], spread: Spread | None = None) -> "Corpus":
+        """With the digests of these files too, so that a command looks at each file once."""
+        if all(one.path in self.digests for one in recordings):
+            return self
+        found = digests((one.path for one in recordings), self.digests, spread)
+        return replace(self, digests={**self.digests, **found})
 
     def unused_columns(self) -> pd.DataFrame:
         return self.other.drop(columns=list(self.target_columns))
@@ -124,7 +140,7 @@ class Corpus:
     def subjects_have_one_label(self) -> bool:
         if self.subjects is None:
             return False
-        _, first, subject = np.unique(self.subjects, return_index=True, return_inverse=True)
+        _, first, subject = np.unique(pd.factorize(self.subjects)[0], return_index=True, return_inverse=True)
         return bool((self.labels == self.labels[first][subject]).all())
 
     def relabelled(self, source: np.ndarray) -> "Corpus":

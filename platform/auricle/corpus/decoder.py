@@ -1,7 +1,6 @@
 """Running decoders in a child process, so that a file which crashes one takes nothing else with it."""
 
 import inspect
-import os
 import signal
 import socket
 import subprocess
@@ -12,6 +11,7 @@ from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
 
+from auricle import processor
 from auricle.corpus.media import Unreadable
 from auricle.storage.files import in_threads
 
@@ -92,8 +92,10 @@ class Decoder:
             yield item
 
 
-def in_decoders(function: Callable[..., Any], jobs: Sequence[tuple[object, ...]]) -> Iterator[Any]:
-    """Each job's result, or its `Unreadable`, with a decoder process for each core."""
+def in_decoders(
+    function: Callable[..., Any], jobs: Sequence[tuple[object, ...]], processes: int | None = None
+) -> Iterator[Any]:
+    """Each job's result, or its `Unreadable`, with so many decoder `processes`, or else one for each core."""
     own = threading.local()
     with ExitStack() as stack:
 
@@ -105,7 +107,7 @@ def in_decoders(function: Callable[..., Any], jobs: Sequence[tuple[object, ...]]
             except Unreadable as error:
                 return error
 
-        yield from in_threads(run, jobs, min(os.cpu_count() or 1, 1 + len(jobs) // JOBS_FOR_A_PROCESS))
+        yield from in_threads(run, jobs, min(processes or processor.cores(), 1 + len(jobs) // JOBS_FOR_A_PROCESS))
 
 
 def serve(descriptor: int) -> None:

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from auricle.corpus import annotations
 from auricle.corpus.corpus import DataSettings
-from auricle.corpus.locate import Locator, base_name, parent, suffix
+from auricle.corpus.locate import Locator, base_name, is_plain_uri, parent, suffix
 from auricle.corpus.readers import kaldi, textgrid
 from auricle.corpus.readers.tables import read_table
 from auricle.corpus.shaping import recordings_sheet
 from auricle.corpus.sheet import Origin, Sheet
+from auricle.storage.stamps import stamps
 
 FOLDERS_ABOVE, NAMES_TRIED = 3, 20
 
@@ -40,10 +41,10 @@ def located(sheet: Sheet, locator: Locator) -> Sheet:
 
 def _find_all(names: list[str], locator: Locator) -> dict[str, tuple[str, str]]:
     """Each name's path, or else why it has none."""
-    found = {}
+    found, objects = {}, stamps(filter(is_plain_uri, names))
     for name in dict.fromkeys(names):
         try:
-            found[name] = locator.find(name), ""
+            found[name] = name if name in objects else locator.find(name), ""
         except FileNotFoundError as error:
             found[name] = "", str(error)
     return found

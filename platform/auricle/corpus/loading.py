@@ -20,12 +20,13 @@ from auricle.corpus.tabulate import FIRST_COLUMNS
 from auricle.corpus.task import Task
 from auricle.corpus.values import ABSENT
 from auricle.errors import UserError, bullets, listing
+from auricle.storage.files import Spread
 
 MOST_SUGGESTIONS = 20
 _NOBODY = ("none", "unknown")  # as a subject, it would make one person of many
 
 
-def load_corpus(data: DataSettings, frames: Frames | None = None) -> Corpus:
+def load_corpus(data: DataSettings, frames: Frames | None = None, spread: Spread | None = None) -> Corpus:
     """A DataFrame's paths start from the current folder."""
     notes: list[str] = []
     sheet, data, named_paths = gather(data, frames or {}, notes)
@@ -40,7 +41,7 @@ def load_corpus(data: DataSettings, frames: Frames | None = None) -> Corpus:
     corpus = replace(corpus.select(rows), notes=tuple(map(as_shown, notes)))
     missing = {at: problem for at, row in enumerate(rows) if (problem := sheet.origins[row].problem)}
     corpus = _without_missing(corpus, missing, sheet, data)
-    return without_copies(corpus) if data.skip_duplicates else corpus
+    return without_copies(corpus.hashed(corpus.recordings, spread), spread) if data.skip_duplicates else corpus
 
 
 def _interpret(sheet: Sheet, roles: Roles, data: DataSettings, notes: list[str]) -> Corpus:

@@ -13,9 +13,9 @@ from pyarrow import fs
 from auricle.corpus.media import MEDIA_SUFFIXES
 from auricle.corpus.names import side_in
 from auricle.corpus.values import plain, unpadded
-from auricle.errors import UserError
 from auricle.settings import to_text
 from auricle.storage.files import is_remote, open_location
+from auricle.storage.stamps import object_info
 
 SEARCH_DEPTH = 6
 MOST_COMPARED = 5000
@@ -62,11 +62,11 @@ def kind_of(location: str) -> str | None:
     """Either file or folder, or None if nothing is there."""
     if not is_remote(location):
         return "folder" if os.path.isdir(location) else "file" if os.path.exists(location) else None
-    system, path = open_location(location)
-    try:
-        return {fs.FileType.File: "file", fs.FileType.Directory: "folder"}.get(system.get_file_info(path).type)
-    except OSError as error:
-        raise UserError(f"{location} can't be read: {error}. Check the URI and your credentials.") from None
+    return {fs.FileType.File: "file", fs.FileType.Directory: "folder"}.get(object_info(location).type)
+
+
+def is_plain_uri(name: str) -> bool:
+    return is_remote(name) and "?" not in name
 
 
 def all_files(root: str, depth: int = SEARCH_DEPTH) -> list[str]:
@@ -171,7 +171,7 @@ class Locator:
 
     def find(self, typed: str) -> str:
         """The path of the file, or FileNotFoundError with the cause."""
-        if is_remote(typed) and "?" not in typed:
+        if is_plain_uri(typed):
             if kind_of(typed) != "file":
                 raise FileNotFoundError("no such object")
             return typed

@@ -8,6 +8,7 @@ from auricle.corpus.copies import sound_keys
 from auricle.corpus.corpus import Corpus, DataSettings
 from auricle.corpus.sheet import Sheet
 from auricle.corpus.values import clock_seconds, is_number
+from auricle.storage.files import Spread
 
 
 def merge_repeated_rows(corpus: Corpus, sheet: Sheet, data: DataSettings, notes: list[str]) -> np.ndarray:
@@ -54,10 +55,10 @@ def _refuse_unread_times(corpus: Corpus, sheet: Sheet, repeats: list[tuple[int, 
                 )
 
 
-def without_copies(corpus: Corpus) -> Corpus:
+def without_copies(corpus: Corpus, spread: Spread | None = None) -> Corpus:
     """One of each set of copies, a test recording for choice. Where their labels differ, none can be trusted."""
-    groups = defaultdict(list)
-    for row, (sound, one) in enumerate(zip(sound_keys(corpus.recordings), corpus.recordings)):
+    groups, sounds = defaultdict(list), sound_keys(corpus.recordings, corpus.digests, spread)
+    for row, (sound, one) in enumerate(zip(sounds, corpus.recordings)):
         groups[sound, one.start, one.end].append(row)
 
     def preference(row: int) -> tuple[bool, str]:

@@ -1,16 +1,18 @@
 """Features in Parquet: a folder for each spec, a row for each chunk, keyed by the recording's content."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from auricle.corpus.media import Recording
-from auricle.errors import Damaged, Vanished
+from auricle.errors import Damaged, RunFailed, UserError, Vanished
 from auricle.features.spec import FeatureSpec
 from auricle.storage.digests import digests
 from auricle.storage.files import in_threads
@@ -21,6 +23,7 @@ NOTHING = -1  # the chunk number that marks a recording with no chunks
 _SHARD = re.compile(r"/[0-9a-f]{24}\.parquet$")
 _PROVENANCE_KEY = b"auricle.provenance"
 _INDEX = ["clip", "chunk", "start", "seconds", "first", "step", "nodes", "width"]
+FEW_SHARDS = 4  # so few are opened as quickly as their index
 
 
 class Encoded(NamedTuple):
@@ -32,8 +35,8 @@ class Encoded(NamedTuple):
     values: np.ndarray  # [nodes, width]
 
 
-def clip_keys(recordings: list[Recording]) -> list[str]:
-    content = digests(recording.path for recording in recordings)
+def clip_keys(recordings: list[Recording], hashed: Mapping[str, str] | None = None) -> list[str]:
+    content = digests((recording.path for recording in recordings), hashed)
     return [clip_key(content[one.path], one.start, one.end) for one in recordings]
 
 
@@ -80,23 +83,47 @@ class FeatureStore:
         self.workspace.write_table(name, table, "features", **options)
 
     def index(self) -> pd.DataFrame:
-        """Where each stored chunk is and what made it, without its values."""
-        names = [name for name in self.workspace.files(self.folder) if _SHARD.search(name)]
-        shards = {name: table for name, table in zip(names, in_threads(self._shard_index, names)) if table is not None}
-        if not shards:
+        """Where each stored chunk is and what made it, without its values.
+
+        The folder's listing says which shards there are. The stored index only saves opening those that are unchanged.
+        """
+        listed = self.workspace.listing(self.folder)
+        stamps = {name: f"{name} {info.size} {info.mtime_ns}" for name, info in listed.items() if _SHARD.search(name)}
+        parts = self._stored_index(list(stamps.values())) if self._index_file in listed else []
+        indexed = {stamp for part in parts for stamp in part["stamp"].unique().to_pylist()}
+        new = [(name, stamp) for name, stamp in stamps.items() if stamp not in indexed]
+        parts += [part for part in in_threads(lambda job: self._shard_index(*job), new) if part is not None]
+        if not parts:
             return pd.DataFrame(columns=[*_INDEX, "shard", "row", "provenance"])
-        sizes = [len(table) for table in shards.values()]
-        made = [table.schema.metadata.get(_PROVENANCE_KEY, b"").decode() for table in shards.values()]
-        index = pa.concat_tables(shards.values()).to_pandas()
-        index["shard"], index["provenance"] = np.repeat(list(shards), sizes), pd.Categorical(made).repeat(sizes)
-        index["row"] = np.concatenate([np.arange(size) for size in sizes])
+        table = pa.concat_tables(parts)
+        if len(new) > FEW_SHARDS:
+            with suppress(UserError, RunFailed):  # the workspace may be read-only
+                self.workspace.write_table(self._index_file, table, "features", write_page_checksum=True)
+        index = table.drop_columns("stamp").sort_by("shard").to_pandas(categories=["provenance"])
         return index.drop_duplicates(["clip", "chunk"])  # two runs may have written the same clip
 
-    def _shard_index(self, shard: str) -> pa.Table | None:
+    @property
+    def _index_file(self) -> str:
+        """Readers of the folder, and of its *.parquet, pass over this name."""
+        return f"{self.folder}/_shards.index"
+
+    def _stored_index(self, stamps: list[str]) -> list[pa.Table]:
+        """Its rows for the shards that are as they were."""
         try:
-            return _read_shard(self.workspace, shard, _INDEX)
+            table = self.workspace.read_table(self._index_file, "features")
+        except (Damaged, RunFailed):
+            return []
+        return [table.filter(pc.is_in(table["stamp"], pa.array(stamps, pa.string())))]
+
+    def _shard_index(self, shard: str, stamp: str) -> pa.Table | None:
+        try:
+            table = _read_shard(self.workspace, shard, _INDEX).combine_chunks()
         except Vanished:
             return None
+        made = table.schema.metadata.get(_PROVENANCE_KEY, b"").decode()
+        for name, value in {"shard": shard, "stamp": stamp, "provenance": made}.items():
+            table = table.append_column(name, pa.repeat(value, len(table)))
+        return table.append_column("row", pa.array(np.arange(len(table)))).replace_schema_metadata()
 
 
 def _read_shard(workspace: Workspace, shard: str, columns: list[str]) -> pa.Table:
