@@ -14,7 +14,7 @@ from auricle.errors import UserError, listing
 from auricle.evaluation.built_in_metrics import SCREENING, metric_names
 from auricle.evaluation.comparison import difference, luck_of
 from auricle.evaluation.config import Level, Scoring
-from auricle.evaluation.frames import first_pass, from_frame
+from auricle.evaluation.frames import first_pass
 from auricle.evaluation.intervals import ALPHA
 from auricle.evaluation.metrics import Metric, MetricFunction, adopt_metric, choose_metric
 from auricle.evaluation.predictions import Predictions
@@ -108,7 +108,7 @@ def _pair(first: Run, second: Run, aligned: dict[str, Predictions], metric: Metr
 
 def _aligned(runs: list[Run], level: Level) -> list[Predictions]:
     """Each run's predictions in an order of content, once it is known to match the first."""
-    recordings = [run.read_table("recordings") for run in runs]
+    recordings = [run.read_rows("recordings") for run in runs]
     for run, table in zip(runs[1:], recordings[1:]):
         if how := _mismatch(runs[0], run, recordings[0], table):
             raise UserError(
@@ -120,21 +120,17 @@ def _aligned(runs: list[Run], level: Level) -> list[Predictions]:
             raise UserError(
                 f"{run.name} can't be compared by {level}. {cause or 'That needs subjects with one label each.'}"
             )
-    tables = recordings if level == "recording" else [run.read_table(f"{level}s") for run in runs]
+    tables = recordings if level == "recording" else [run.read_rows(f"{level}s") for run in runs]
     orders = [first_pass(table)[_ORDER[level]].sort_values(_ORDER[level]) for table in tables]
     if level == "chunk" and len({tuple(order["chunk_start"]) for order in orders}) > 1:
         raise UserError("These runs cut the recordings into different chunks. Compare them with --level recording.")
-    found = [
-        from_frame(table, run.task).take(order.index.to_numpy()) for run, table, order in zip(runs, tables, orders)
-    ]
+    found = [run.read_predictions(f"{level}s").take(order.index.to_numpy()) for run, order in zip(runs, orders)]
     return [replace(one, units=pd.factorize(found[0].units)[0]) for one in found]
 
 
 def _mismatch(reference: Run, run: Run, *tables: pd.DataFrame) -> str | None:
     order = ["repeat", "clip", "subject", "fold"]
-    theirs, ours = (
-        table[table["seed"] == 0].assign(repeat=table.get("repeat", 0)).sort_values(order) for table in tables
-    )
+    theirs, ours = (table.assign(repeat=table.get("repeat", 0)).sort_values(order) for table in tables)
     if (repeats := reference.record["data"]["repeats"]) != run.record["data"]["repeats"]:
         return f"they have different folds ({repeats} and {run.record['data']['repeats']} repeats)"
     if list(theirs["clip"]) != list(ours["clip"]):
@@ -144,10 +140,15 @@ def _mismatch(reference: Run, run: Run, *tables: pd.DataFrame) -> str | None:
         return "they have different subjects"
     for column, used in (("label", "classes"), ("rating", "rating")):
         both = getattr(reference.task, used) and getattr(run.task, used)
-        if both and list(map(str, theirs[column])) != list(map(str, ours[column])):
+        if both and _as_lists(theirs[column]) != _as_lists(ours[column]):
             return f"they have different {column}s"
     if not np.array_equal(*(frame["fold"].factorize()[0] for frame in (theirs, ours))):
         return f"they have different folds ({theirs['fold'].nunique()} and {ours['fold'].nunique()} of them)"
     if reference.record["data"]["content"] != run.record["data"]["content"]:
         return "they were trained on different data"
     return None
+
+
+def _as_lists(cells: pd.Series) -> list[object]:
+    """With several labels a clip, a cell is an array."""
+    return [np.asarray(cell).tolist() for cell in cells]

@@ -62,9 +62,9 @@ def score(
     lost = run.stored_tables if is_new else run.lost_tables()
     for level in scoring.levels_of(fitted.dataset.corpus):
         if f"{level}s" in lost:
-            run.write_table(f"{level}s", frames.to_frame(fitted, level))
+            run.write_table(f"{level}s", frames.to_frames(fitted, level))
     if "folds" in lost:
-        run.write_table("folds", frames.folds_frame(fitted.dataset.corpus, fitted.folds))
+        run.write_table("folds", frames.folds_frames(fitted.dataset.corpus, fitted.folds))
     if is_new:
         run.write_record()
     return run
@@ -111,9 +111,8 @@ def _run_key(evidence: _Evidence) -> str:
     )
     main = [fitted, *filter(None, [evidence.controls.alone])]
     every = [*main, *(inner for one in main for _, inner in one.inner)]
-    return keys.run_key(
-        code=code.digest, fits=[result.values() for one in every for result in one.results], shown=shown
-    )
+    fits = [keys.fingerprint(result.values()) for one in every for result in one.results]
+    return keys.run_key(code=code.digest, fits=fits, shown=shown)
 
 
 def _record(key: str, evidence: _Evidence) -> RunRecord:

@@ -5,12 +5,15 @@ Each equals scikit-learn's with the same sample weights.
 
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from auricle.corpus.task import Task
+from auricle.evaluation import ranking
 from auricle.evaluation.predictions import Predictions
+from auricle.evaluation.resampling import Resampling
 
 OF_VERDICTS = ("sensitivity", "specificity", "ppv", "npv")  # on the positive class
 SCREENING = (*OF_VERDICTS, "brier")
@@ -52,6 +55,10 @@ def measure(
     by_unit = np.ones((units.max() + 1, 1)) if weights is None else np.ascontiguousarray(weights.T, float)
     membership = sparse.csr_array((np.ones(len(units)), (units, np.arange(len(units)))))
     truth = predictions.truth
+    if _is_jackknife(weights):
+        rank = partial(ranking.leaving_each_out, units=units, count=len(by_unit))
+    else:
+        rank = partial(ranking.weighted, units=units, by_unit=by_unit)
 
     def totals(columns: np.ndarray) -> np.ndarray:
         return by_unit.T @ (membership @ columns.astype(float))
@@ -63,7 +70,7 @@ def measure(
         if task.positive is not None and only in (None, "brier"):
             yield "brier", _mean((predictions.risks[seed] - truth[:, task.positive_column].astype(float)) ** 2, totals)
         if task.classes and only in (None, *_RANKING):
-            columns = [_ranking(truth[:, at], scores[:, at], units, by_unit) for at in range(len(task.classes))]
+            columns = [rank(truth[:, at].copy(), scores[:, at].copy()) for at in range(len(task.classes))]
             areas, precisions = np.stack(columns, -1)
             yield from {"roc_auc": np.nanmean(areas, 1), "map": np.nanmean(precisions, 1)}.items()
             yield from zip((f"roc_auc/{name}" for name in task.classes), areas.T)
@@ -86,7 +93,7 @@ def _mean(values: np.ndarray, totals: Totals) -> np.ndarray:
 
 
 def _decisions(task: Task, truth: np.ndarray, said: np.ndarray, totals: Totals) -> Values:
-    hits, actual, claimed = np.split(totals(np.c_[truth & said, truth, said]), 3, 1)
+    hits, actual, claimed = totals(truth & said), totals(truth), totals(said)
     count = totals(np.ones((len(truth), 1)))
     rejections = count - actual - claimed + hits
     recall, specificity = hits / actual, rejections / (count - actual)
@@ -106,19 +113,10 @@ def _decisions(task: Task, truth: np.ndarray, said: np.ndarray, totals: Totals) 
         yield from zip(OF_VERDICTS, (share[:, task.positive_column] for share in shares))
 
 
-def _ranking(truth: np.ndarray, scores: np.ndarray, units: np.ndarray, by_unit: np.ndarray) -> np.ndarray:
-    """One class's ROC area and average precision, [2, draws]."""
-    levels = np.unique(-scores[truth])  # only the positives' scores matter as thresholds
-
-    def weight_at(rows: np.ndarray, side: str) -> np.ndarray:
-        level = np.searchsorted(levels, -scores[rows], side)  # type: ignore[call-overload]
-        return sparse.csr_array((np.ones(len(level)), (level, units[rows])), (len(levels) + 1, len(by_unit))) @ by_unit
-
-    positives = weight_at(truth, "left")[:-1]
-    level_or_above, above = (weight_at(~truth, side).cumsum(0) for side in ("left", "right"))
-    found, total, negatives = positives.cumsum(0), positives.sum(0), above[-1]
-    area = 1 - (positives * (level_or_above + above)[:-1]).sum(0) / (2 * total * negatives)
-    return np.stack([area, (positives * found / (found + level_or_above[:-1]).clip(min=1e-12)).sum(0) / total])
+def _is_jackknife(weights: np.ndarray | None) -> bool:
+    if weights is None or len(weights) != weights.shape[1] + 1:
+        return False
+    return np.array_equal(weights, Resampling.jackknife(weights.shape[1]).weights)
 
 
 def _regression(truth: np.ndarray, guess: np.ndarray, totals: Totals) -> Values:

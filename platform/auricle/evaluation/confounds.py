@@ -84,13 +84,12 @@ def beyond_covariates(both: Predictions, alone: Predictions, record: RunRecord) 
 def _looked_up(values: pd.Series, task: Task, targets: np.ndarray, folds: list[Fold], units: int) -> np.ndarray:
     """[repeats, recordings, outputs]: the targets that a value, or those near it, has in the other folds."""
     bins, nearness = _bins(values, units)
-    rows = np.arange(len(bins))
-    membership = sparse.csr_array((np.ones(len(bins)), (bins, rows)))
+    starts = np.arange(len(bins) + 1)  # of a matrix with a column for each row, which marks its bin
     counted, scores = np.c_[targets, np.ones(len(bins))], np.zeros((folds[-1].repeat + 1, *targets.shape), np.float32)
     for fold in folds:
-        known = np.zeros((len(bins), 1))
+        known = np.zeros(len(bins))
         known[fold.train] = known[fold.validation] = 1
-        sums = membership @ (counted * known)
+        sums = sparse.csc_array((known, bins, starts)) @ counted
         overall, near = sums.sum(0), (sums if nearness is None else nearness @ sums)[bins[fold.test]]
         # A trace of the overall mean stands in for a value that was never seen.
         mean = overall[:-1] / overall[-1]

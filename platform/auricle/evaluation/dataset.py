@@ -39,6 +39,10 @@ class Dataset:
         return np.searchsorted(self.table.recording, np.arange(len(self.corpus) + 1))
 
     @cached_property
+    def _has_one_chunk_each(self) -> bool:
+        return bool((np.diff(self._starts) == 1).all())
+
+    @cached_property
     def units(self) -> np.ndarray:
         return unit_numbers(self.corpus.subjects, self.sounds)
 
@@ -47,6 +51,8 @@ class Dataset:
         return self._starts[:-1]
 
     def chunks_of(self, recordings: np.ndarray) -> np.ndarray:
+        if self._has_one_chunk_each:  # the folds of a large LOSO are too large to hold twice
+            return recordings
         starts, counts = self._starts[recordings], np.diff(self._starts)[recordings]
         return np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
 
@@ -80,7 +86,7 @@ def assemble(
     """`clips` has each folder's key for each recording. All are stored, but for the `unreadable` ones."""
     indexes = {folder: FeatureStore(workspace, folder).index() for folder in clips}
     for folder, index in indexes.items():
-        if set(clips[folder]) - set(index["clip"]) - set(unreadable):
+        if set(clips[folder]) - set(index["clip"].tolist()) - set(unreadable):
             raise Vanished(f"Features in {workspace.path(folder)} were deleted meanwhile. Run the same command again.")
     table = FeatureTable.join(inputs, indexes, clips, partial(read_values, workspace))
     causes = {row: unreadable[key] for keys in clips.values() for row, key in enumerate(keys) if key in unreadable}
@@ -98,7 +104,7 @@ def assemble(
 def _left_out(corpus: Corpus, table: FeatureTable, bad: dict[int, str], skip_bad: bool) -> dict[int, str]:
     """The recordings that give no chunk, and why. Bad ones are an error unless they may be skipped."""
     lead = next(iter(table.inputs.values()))
-    empty, short = set(range(len(corpus))) - set(table.recording) - set(bad), dict[int, str]()
+    empty, short = set(range(len(corpus))) - set(table.recording.tolist()) - set(bad), dict[int, str]()
     if lead.chunking.short == "drop":
         short = dict.fromkeys(empty, f"shorter than a chunk of {lead.chunking.seconds:g} s, and chunks.short is drop")
     else:

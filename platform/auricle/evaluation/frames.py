@@ -1,5 +1,8 @@
 """Predictions and folds as tables, and predictions back from them."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 
@@ -13,6 +16,8 @@ from auricle.evaluation.folds import Fold
 from auricle.evaluation.predictions import Predictions, decide
 
 PROBABILITY, THRESHOLD = "calibrated_probability", "threshold"
+FOLD_ROWS = 1_000_000  # made at once
+_SIDES = ["test", "train", "validation"]
 # A column of the user's table is renamed if it has one of these names, whether or not this run uses it.
 _OWN_COLUMNS = (
     *("file", "start", "end", "chunk_start", "clip", "subject", "unit", "recordings", "fold", "repeat", "seed"),
@@ -24,7 +29,8 @@ def named(task: Task, members: np.ndarray) -> list[str] | list[list[str]] | list
     """For [rows, classes] of true and false, each row's class or list of classes."""
     classes = np.array(task.classes, object)
     if task.multilabel:
-        return [list(classes[row]) for row in members]
+        names, ends = classes[members.nonzero()[1]].tolist(), members.sum(1).cumsum().tolist()
+        return [names[start:end] for start, end in pairwise([0, *ends])]
     return list(classes[members.argmax(1)]) if task.classes else [None] * len(members)
 
 
@@ -39,23 +45,21 @@ def score_frame(task: Task, scores: np.ndarray, decisions: np.ndarray | None = N
     return frame
 
 
-def to_frame(fitted: Fitted, level: Level) -> pd.DataFrame:
-    """A row for each prediction and pass, in the order of the user's table."""
+def to_frames(fitted: Fitted, level: Level) -> Iterator[pd.DataFrame]:
+    """A frame for each pass, with a row for each prediction, in the order of the user's table."""
     predictions, corpus = fitted.predictions(level), fitted.dataset.corpus
     order = corpus.as_listed(predictions.rows)
     identity, other = (part.iloc[order].reset_index(drop=True) for part in _described(fitted, predictions, level))
-    predictions, names = predictions.take(order), np.array([fold.name for fold in fitted.folds], object)
-    truth: dict[str, object] = {"label": named(fitted.task, predictions.truth)}
-    truth |= {"rating": predictions.targets[:, -1]} if fitted.task.rating else {}
+    rows, names = predictions.rows[order], np.array([fold.name for fold in fitted.folds], object)
+    truth: dict[str, object] = {"label": named(fitted.task, predictions.truth[order])}
+    truth |= {"rating": predictions.targets[order, -1]} if fitted.task.rating else {}
     screened = {PROBABILITY: predictions.probabilities, THRESHOLD: predictions.thresholds}
-    passes = []
     for at, (seed, repeat) in enumerate(fitted.passes):
-        place = {"fold": names[fitted.fold_numbers[at, predictions.rows]]}
+        place = {"fold": names[fitted.fold_numbers[at, rows]]}
         place |= {"repeat": repeat, "seed": seed} if fitted.folds[-1].repeat else {"seed": seed}
-        scores = score_frame(fitted.task, predictions.scores[at], predictions.decisions[at])
-        scores = scores.assign(**{name: values[at] for name, values in screened.items() if values is not None})
-        passes.append(pd.concat([identity.assign(**place, **truth), scores, other], axis=1))
-    return pd.concat(passes, ignore_index=True)
+        scores = score_frame(fitted.task, predictions.scores[at, order], predictions.decisions[at, order])
+        scores = scores.assign(**{name: values[at, order] for name, values in screened.items() if values is not None})
+        yield pd.concat([identity.assign(**place, **truth), scores, other], axis=1)
 
 
 def _described(fitted: Fitted, predictions: Predictions, level: Level) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -96,18 +100,15 @@ def first_pass(frame: pd.DataFrame) -> pd.DataFrame:
     return frame[(frame["seed"] == 0) & (frame.get("repeat", 0) == 0)]
 
 
-def from_frame(frame: pd.DataFrame, task: Task) -> Predictions:
-    known = first_pass(frame)
+def from_frame(known: pd.DataFrame, numbers: dict[str, np.ndarray], task: Task) -> Predictions:
+    """From the rows of the first pass, and the `numbers` of all passes: the scores, and any that screening adds."""
     column = {name: at for at, name in enumerate(task.classes)}
     labels = np.zeros((len(known), len(task.classes)), np.uint8)
     for row, label in enumerate(known["label"] if task.classes else ()):
         labels[row, [column[name] for name in (label if task.multilabel else [label])]] = 1
     targets = task.targets(labels, known["rating"].to_numpy() if task.rating else None)
-    scores = frame[score_columns(task)].to_numpy(np.float32).reshape(-1, len(known), task.outputs)
-    screened = (
-        frame[name].to_numpy(np.float32).reshape(-1, len(known)) if name in frame else None
-        for name in (PROBABILITY, THRESHOLD)
-    )
+    scores = numbers["scores"].reshape(-1, len(known), task.outputs)
+    screened = (numbers[name].reshape(-1, len(known)) if name in numbers else None for name in (PROBABILITY, THRESHOLD))
     return Predictions(task, targets, scores, _units(known), np.arange(len(known)), *screened)
 
 
@@ -117,16 +118,27 @@ def _units(rows: pd.DataFrame) -> np.ndarray:
     return rows["unit"].to_numpy() if "unit" in rows else unit_numbers(None, rows["clip"].to_numpy())  # before format 3
 
 
-def folds_frame(corpus: Corpus, folds: list[Fold]) -> pd.DataFrame:
-    sides = [(fold, side) for fold in folds for side in ("train", "validation", "test")]
-    listed = [(own := getattr(fold, side))[corpus.as_listed(own)] for fold, side in sides]
-    rows, sizes = np.concatenate(listed), list(map(len, listed))
-    return pd.DataFrame(
-        {
-            "fold": pd.Categorical([fold.name for fold, _ in sides]).repeat(sizes),
-            "side": pd.Categorical([side for _, side in sides]).repeat(sizes),
-            "file": pd.Categorical(list(map(str, corpus.recordings)))[rows],
-            **({} if corpus.subjects is None else {"subject": pd.Categorical(corpus.subjects)[rows]}),
-            "spare": np.concatenate([np.isin(own, fold.spare) for (fold, _), own in zip(sides, listed)]),
-        }
-    )
+def folds_frames(corpus: Corpus, folds: list[Fold]) -> Iterator[pd.DataFrame]:
+    """A row for each recording and fold that uses it, a part at a time.
+
+    A recording's rows are together, so that its name is stored once and not once for each fold.
+    """
+    sides, spare = np.full((len(folds), len(corpus)), -1, np.int8), np.zeros((len(folds), len(corpus)), bool)
+    for at, fold in enumerate(folds):
+        spare[at, fold.spare] = True
+        for code, side in enumerate(_SIDES):
+            sides[at, getattr(fold, side)] = code
+    names, listed = pd.Categorical([fold.name for fold in folds]), corpus.as_listed(np.arange(len(corpus)))
+    size = max(1, FOLD_ROWS // len(folds))
+    for part in np.split(listed, range(size, len(listed), size)):
+        place, number = (sides[:, part].T >= 0).nonzero()
+        subjects = {} if corpus.subjects is None else {"subject": pd.Categorical(corpus.subjects[part])[place]}
+        yield pd.DataFrame(
+            {
+                "fold": names[number],
+                "side": pd.Categorical.from_codes(sides[number, part[place]], _SIDES),
+                "file": pd.Categorical([str(corpus.recordings[row]) for row in part])[place],
+                **subjects,
+                "spare": spare[number, part[place]],
+            }
+        )

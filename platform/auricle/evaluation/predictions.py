@@ -49,14 +49,17 @@ class Predictions:
 
     def averaged(self, by: np.ndarray) -> "Predictions":
         """One row for each distinct value of `by`, with the mean of its scores."""
+        if (np.diff(by) > 0).all():  # each row is alone, so nothing need be copied
+            targets, scores = (values.astype("f4", copy=False) for values in (self.targets, self.scores))
+            return Predictions(self.task, targets, scores, self.units, self.rows)
         order = np.argsort(by, kind="stable")
         _, starts, counts = np.unique(by[order], return_index=True, return_counts=True)
-        scores, targets = (
-            np.add.reduceat(values[..., order, :], starts, -2, dtype=float) / counts[:, None]
-            for values in (self.scores, self.targets)
-        )
-        first = order[starts]
-        return Predictions(self.task, targets.astype("f4"), scores.astype("f4"), self.units[first], self.rows[first])
+
+        def mean(values: np.ndarray) -> np.ndarray:
+            return (np.add.reduceat(values[order], starts, dtype=float) / counts[:, None]).astype("f4")
+
+        first, scores = order[starts], np.stack([mean(of_seed) for of_seed in self.scores])
+        return Predictions(self.task, mean(self.targets), scores, self.units[first], self.rows[first])
 
     def take(self, order: np.ndarray) -> "Predictions":
         screened = (None if values is None else values[:, order] for values in (self.probabilities, self.thresholds))
@@ -93,8 +96,10 @@ def pool_chunks(
             tested.setdefault(fold.repeat, []).append(fold.test)
     chunks = {repeat: dataset.chunks_of(np.concatenate(rows)) for repeat, rows in tested.items()}
     orders = {repeat: np.argsort(own) for repeat, own in chunks.items()}
-    pooled = np.stack([np.concatenate(parts)[orders[repeat]] for (_, repeat), parts in scores.items()])
     first = places[0].fold
     rows = dataset.table.recording[np.sort(chunks[first.repeat])]
+    pooled = np.empty((len(scores), len(rows), results[0].scores.shape[-1]), results[0].scores.dtype)
+    for of_pass, ((_, repeat), parts) in zip(pooled, scores.items()):
+        of_pass[:] = np.concatenate(parts)[orders[repeat]]
     targets = dataset.targets(task)[rows if first.labels_from is None else first.labels_from[rows]]
     return Predictions(task, targets, pooled, dataset.units[rows], rows)

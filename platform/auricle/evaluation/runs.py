@@ -1,16 +1,22 @@
 """A stored run: the scores of some fits, with the settings, folds and predictions behind them. It never changes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, takewhile
 from typing import cast
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from auricle.corpus.task import Task
 from auricle.errors import Damaged, UserError, choose_from
 from auricle.evaluation.built_in_metrics import LOWER_IS_BETTER
 from auricle.evaluation.config import Level
-from auricle.evaluation.frames import from_frame
+from auricle.evaluation.frames import PROBABILITY, THRESHOLD, first_pass, from_frame, score_columns
 from auricle.evaluation.predictions import Predictions
 from auricle.evaluation.record import Estimates, RunRecord
 from auricle.settings import Tree
@@ -84,29 +90,78 @@ class Run:
         return f"runs/{self.name}/{named(name, self.record['content'])}.parquet"
 
     def read_table(self, table: str, columns: list[str] | None = None) -> pd.DataFrame:
+        with self._opened(table) as file:
+            return file.read(columns, use_threads=False).to_pandas()
+
+    def read_rows(self, table: str) -> pd.DataFrame:
+        """What is tested, from the first seed's rows. Unlike the whole table, it doesn't grow with the seeds."""
+        with self._opened(table) as file:
+            columns = [
+                name for name in file.schema_arrow.names if name not in {"prediction", *score_columns(self.task)}
+            ]
+            batches = file.iter_batches(columns=columns, use_threads=False)
+            first_seed = takewhile(len, (batch.filter(pc.equal(batch["seed"], 0)) for batch in batches))
+            return pa.Table.from_batches(first_seed).to_pandas()
+
+    def read_predictions(self, table: str = "predictions") -> Predictions:
+        with self._opened(table) as file:
+            numbers = {"scores": _read_numbers(file, score_columns(self.task))}
+            screened = {PROBABILITY, THRESHOLD}.intersection(file.schema_arrow.names)
+            numbers |= {name: _read_numbers(file, [name]) for name in screened}
+        return from_frame(first_pass(self.read_rows(table)), numbers, self.task)
+
+    @contextmanager
+    def _opened(self, table: str) -> Iterator[pq.ParquetFile]:
         try:
-            return self.workspace.read_table(self.table_file(table), "run", columns).to_pandas()
+            with self.workspace.open_table(self.table_file(table), "run") as file:
+                yield file
         except Damaged as error:
             raise Damaged(f"{error} {_REMEDY}") from None
-
-    def read_predictions(self) -> Predictions:
-        return from_frame(self.read_table("predictions"), self.task)
 
     def lost_tables(self) -> list[str]:
         lost = []
         for table in self.stored_tables:
             try:
-                self.workspace.read_table(self.table_file(table), "run", ["fold"])
+                with self._opened(table) as file:
+                    file.read_row_group(0, ["fold"], use_threads=False)
             except Damaged:
                 lost.append(table)
         return lost
 
-    def write_table(self, table: str, frame: pd.DataFrame) -> None:
-        self.workspace.write_table(self.table_file(table), pa.Table.from_pandas(frame, preserve_index=False), "run")
+    def write_table(self, table: str, frames: Iterator[pd.DataFrame]) -> None:
+        first = next(frames)
+        schema = _for_all_parts(pa.Schema.from_pandas(first, preserve_index=False))
+        parts = (pa.Table.from_pandas(frame, schema, False, nthreads=1) for frame in chain([first], frames))
+        # Scores hardly repeat, so a dictionary of them costs both time and space.
+        repeating = [
+            f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name
+            for field in schema
+            if field.type != pa.float32()
+        ]
+        self.workspace.write_parts(self.table_file(table), parts, "run", use_dictionary=repeating)
 
     def write_record(self) -> None:
         """Written last, since it marks the run as finished."""
         self.workspace.write_json(f"runs/{self.name}/run.json", dict(self.record), "run")
+
+
+def _for_all_parts(schema: pa.Schema) -> pa.Schema:
+    """The first part may predict no class at all, or have fewer categories than a later one."""
+    for at, field in enumerate(schema):
+        if pa.types.is_list(field.type):
+            schema = schema.set(at, field.with_type(pa.list_(pa.string())))
+        elif pa.types.is_dictionary(field.type):
+            schema = schema.set(at, field.with_type(pa.dictionary(pa.int32(), field.type.value_type)))
+    return schema
+
+
+def _read_numbers(file: pq.ParquetFile, columns: list[str]) -> np.ndarray:
+    """[rows, columns]"""
+    numbers, at = np.empty((file.metadata.num_rows, len(columns)), np.float32), 0
+    for batch in file.iter_batches(columns=columns, use_threads=False):
+        numbers[at : at + len(batch)] = batch.to_pandas()[columns].to_numpy(np.float32)
+        at += len(batch)
+    return numbers
 
 
 def run_names(workspace: Workspace) -> list[str]:

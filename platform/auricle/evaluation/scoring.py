@@ -34,7 +34,7 @@ class _Estimator:
         self.own, self.known = own, dict[str, Estimates]()
 
     def everything(self, predictions: Predictions) -> Estimates:
-        key = fingerprint(predictions.rows, predictions.scores, predictions.probabilities, predictions.thresholds)
+        key = fingerprint(predictions.rows, list(predictions.scores), predictions.probabilities, predictions.thresholds)
         if key not in self.known:
             self.known[key] = estimates(predictions, own=self.own)
         return self.known[key]

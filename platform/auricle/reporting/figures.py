@@ -15,6 +15,7 @@ from auricle.reporting.study_figures import draw_study
 
 MOST_CURVES = 10
 MOST_NAMED = 80
+MOST_POINTS = 5000  # of a curve
 _CURVES = {"roc": "ROC", "precision_recall": "precision-recall"}
 
 
@@ -102,16 +103,25 @@ def _ranking_curves(figures: list[Figure], predictions: Predictions, kinds: list
         axes.figure.legend(lines, [f" {short(classes[at])}" for at in shown], loc="outside right center")
 
 
+def _thinned(one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Points that lie evenly along a curve, so that its steep parts keep their detail."""
+    if len(one) <= MOST_POINTS:
+        return one, other
+    length = np.r_[0, np.hypot(np.diff(one), np.diff(other)).cumsum()]
+    kept = np.unique([*np.searchsorted(length, np.linspace(0, length[-1], MOST_POINTS)), len(one) - 1])
+    return one[kept], other[kept]
+
+
 def _roc(axes: Any, pooled: list[tuple[np.ndarray, np.ndarray]]) -> list[Any]:
-    lines = [axes.plot(*metrics.roc_curve(*pair)[:2], linewidth=1.2)[0] for pair in pooled]
+    lines = [axes.plot(*_thinned(*metrics.roc_curve(*pair)[:2]), linewidth=1.2)[0] for pair in pooled]
     axes.plot([0, 1], [0, 1], color="grey", linewidth=0.8, linestyle=":")
     axes.set(xlabel="False positive rate", ylabel="True positive rate")
     return lines
 
 
 def _precision_recall(axes: Any, pooled: list[tuple[np.ndarray, np.ndarray]]) -> list[Any]:
-    curves = (metrics.precision_recall_curve(*pair) for pair in pooled)
-    lines = [axes.plot(recall, precision, linewidth=1.2, drawstyle="steps-post")[0] for precision, recall, _ in curves]
+    curves = (_thinned(*metrics.precision_recall_curve(*pair)[:2]) for pair in pooled)
+    lines = [axes.plot(recall, precision, linewidth=1.2, drawstyle="steps-post")[0] for precision, recall in curves]
     axes.set(xlabel="Recall", ylabel="Precision", ylim=(0, 1.03))
     return lines
 

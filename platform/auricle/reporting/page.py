@@ -5,7 +5,7 @@ import base64
 import jinja2
 import numpy as np
 
-from auricle.evaluation.frames import first_pass, from_frame, named
+from auricle.evaluation.frames import first_pass, named
 from auricle.evaluation.predictions import decide
 from auricle.evaluation.runs import Run
 from auricle.evaluation.scoring import row_scores
@@ -19,8 +19,7 @@ WORST = 15
 
 
 def worst_recordings(run: Run) -> list[Tree]:
-    table, task = run.read_table("recordings"), run.task
-    rows, predictions = first_pass(table), from_frame(table, task)
+    rows, predictions, task = first_pass(run.read_rows("recordings")), run.read_predictions("recordings"), run.task
     mean, truth = predictions.scores.mean(0), predictions.truth
     said = decide(task, mean, None if predictions.thresholds is None else predictions.thresholds.mean(0))
     scores, errors = row_scores(predictions), np.abs(mean - predictions.targets)[:, : len(task.classes) or None].sum(1)
