@@ -38,7 +38,8 @@ def _memory(root: psutil.Process) -> int:
 
 def measure(*arguments: object, env: dict[str, str] | None = None) -> Measured:
     """Run `python ARGUMENTS`."""
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | (env or {})
+    importable = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(importable)} | (env or {})
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started, peak = time.perf_counter(), 0
         process = subprocess.Popen(
