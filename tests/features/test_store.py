@@ -98,5 +98,5 @@ def test_batches_are_large_only_where_the_work_is_quick(tmp_path):
 
 def test_a_slow_batch_is_stored_as_it_goes(vectors, small, monkeypatch):
     monkeypatch.setattr(extraction, "time", SimpleNamespace(monotonic=count(step=100).__next__))
-    (folder,) = map(Path, auricle.extract(vectors, **small)["features"].values())
+    (folder,) = set(map(Path, auricle.extract(vectors, **small)["features"].values()))
     assert [len(pd.read_parquet(shard)) for shard in folder.glob("*.parquet")] == [2] * 12

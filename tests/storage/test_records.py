@@ -74,8 +74,11 @@ def test_a_growing_folder_is_rewritten_a_few_times_into_bounded_files(records, m
         written |= (now := files(records))
         most_files = max(most_files, len(now))
     rewritten = sum(size for name, size in written.items() if "merged" in name)
-    assert rewritten < 4 * sum(now.values()) and most_files < 12 and 1_000_000 < max(written.values()) < 2_000_000
-    assert_holds(records, range(120), rows=1000)
+    assert rewritten < 4 * sum(now.values()) and most_files < 12
+    write(records, range(120, 220), rows=1000)
+    records.merge()
+    assert len(files(records)) <= len(now) + 3 and max(files(records).values()) < 1_500_000
+    assert_holds(records, range(220), rows=1000)
 
 
 class Killed(BaseException):

@@ -110,7 +110,8 @@ class FeatureStore:
     def _stored_index(self, stamps: list[str]) -> list[pa.Table]:
         """Its rows for the shards that are as they were."""
         try:
-            table = self.workspace.read_table(self._index_file, "features")
+            with self.workspace.open_table(self._index_file, "features") as file:
+                table = file.read(use_threads=False).select([*_INDEX, "shard", "stamp", "provenance", "row"])
         except (Damaged, RunFailed):
             return []
         return [table.filter(pc.is_in(table["stamp"], pa.array(stamps, pa.string())))]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain, repeat
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from auricle.storage.workspace import Workspace
 Row = dict[str, Any]
 _Reader = Callable[[pq.ParquetFile], pa.Table | None]
 
-FULL_BYTES = 32 << 20  # a file this large is merged no further
+FULL_BYTES = 32 << 20  # a merged file ends here, and one of half this size is merged no further
 FEWEST_MERGED = 6
 READ_AT_ONCE = 32  # files, unless they are large
 
@@ -45,7 +45,7 @@ _SCHEMA = pa.schema(
         "model": pa.string(),
     }
 )
-_REPEATING = ["fold", "provenance"]
+_MERGED = "/merged-"
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,12 @@ class Records:
 
     def write(self, rows: list[Row]) -> None:
         name = self._file([row["key"] for row in rows])
-        self.workspace.write_table(name, pa.Table.from_pylist(rows, _SCHEMA), "fits", use_dictionary=_REPEATING)
+        self.workspace.write_table(name, pa.Table.from_pylist(rows, _SCHEMA), "fits", use_dictionary=False)
 
     def read(self, keys: set[str]) -> list[Row]:
         """The records that there are of these fits."""
-        rows, seen = list[Row](), set[str]()
-        for looked_before in chain([False], repeat(True)):  # a merge may move records to a file that a listing missed
-            if not (files := self._files(but=seen)) and looked_before:
-                break
-            seen.update(files)
+        rows: list[Row] = []
+        for files in self._listings():
             for _, table in self._tables(files, partial(_with_keys, keys)):
                 rows += _as_rows(table)
             if keys <= {row["key"] for row in rows}:
@@ -81,7 +78,7 @@ class Records:
         """Join small files into large ones. It only saves time, so a folder that can't be changed stays as it is."""
         with suppress(UserError, RunFailed):
             held, size = dict[str, pa.Table](), 0
-            for name, table in self._tables(_worth_merging(self._files(but=set())), _unless_kept):
+            for name, table in self._tables(_worth_merging(self._files()), _unless_kept):
                 held[name], size = table, size + table.nbytes
                 if size >= FULL_BYTES:
                     self._replace(held)
@@ -94,16 +91,23 @@ class Records:
         by_time = joined.select(["key", "seconds"]).to_pandas().sort_values("seconds", kind="stable")
         if len(distinct := by_time.drop_duplicates("key")) < len(joined):
             joined = joined.take(distinct.index.to_numpy())
-        name = f"{self.folder}/merged-{secrets.token_hex(12)}.parquet"
+        name = f"{self.folder}{_MERGED}{secrets.token_hex(12)}.parquet"
         # Without compression, a file's size says how much memory it takes to read.
-        self.workspace.write_table(name, joined, "fits", compression="none", use_dictionary=_REPEATING)
+        self.workspace.write_table(name, joined, "fits", compression="none", use_dictionary=False)
         list(in_threads(self.workspace.delete, in_slices(list(tables), 1)))
 
     def _file(self, keys: list[str]) -> str:
         return f"{self.folder}/{fingerprint(keys)}.parquet"
 
-    def _files(self, but: set[str]) -> dict[str, int]:
-        return {name: size for name, size in self.workspace.files(self.folder, ".parquet").items() if name not in but}
+    def _files(self) -> dict[str, int]:
+        return self.workspace.files(self.folder, ".parquet")
+
+    def _listings(self) -> Iterator[dict[str, int]]:
+        """The files, and then any that merges have moved their records to meanwhile."""
+        yield (seen := self._files())
+        while merged := {name: size for name, size in self._files().items() if _MERGED in name and name not in seen}:
+            seen = seen | merged
+            yield merged
 
     def _tables(self, files: dict[str, int], read: _Reader) -> Iterator[tuple[str, pa.Table]]:
         """What `read` takes from each file. Small ones are read side by side, and large ones in turn."""
@@ -130,7 +134,7 @@ def _worth_merging(files: dict[str, int]) -> dict[str, int]:
 
     A file is thus rewritten only into one of twice its size, so a record is rewritten a few times at most.
     """
-    names = sorted((name for name, size in files.items() if size < FULL_BYTES), key=files.__getitem__)
+    names = sorted((name for name, size in files.items() if 2 * size < FULL_BYTES), key=files.__getitem__)
     before = accumulate((files[name] for name in names), initial=0)
     count = max((at + 1 for at, (name, total) in enumerate(zip(names, before)) if files[name] <= total), default=0)
     return {name: files[name] for name in names[:count]} if count >= FEWEST_MERGED else {}
