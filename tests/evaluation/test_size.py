@@ -71,3 +71,14 @@ def test_a_thinned_curve_keeps_its_ends_and_its_area():
     high, along = _thinned(precision, recall)
     assert len(high) <= MOST_POINTS + 1 and (along[0], along[-1]) == (1, 0)
     assert metrics.auc(along, high) == pytest.approx(metrics.auc(recall, precision), abs=1e-3)
+
+
+def test_a_table_that_is_interrupted_between_parts_leaves_no_file(tmp_path):
+    def parts():
+        yield pd.DataFrame({"fold": ["1"]})
+        raise KeyboardInterrupt
+
+    run = Run(Workspace.open(tmp_path), "run", {"level": "recording", "content": "0" * 24})
+    with pytest.raises(KeyboardInterrupt):
+        run.write_table("folds", parts())
+    assert not run.workspace.files("runs")

@@ -91,15 +91,15 @@ def test_a_kill_at_any_step_loses_nothing(tmp_path, monkeypatch):
         write(records, range(7))
 
         def dying(real, taken=taken, steps=steps):
-            def step(*arguments):
+            def step(*arguments, **options):
                 if next(taken) >= steps:
                     raise Killed
-                real(*arguments)
+                real(*arguments, **options)
 
             return step
 
         with monkeypatch.context() as patch, pytest.raises(Killed):
-            patch.setattr(Workspace, "write", dying(Workspace.write))
+            patch.setattr(Workspace, "write_table", dying(Workspace.write_table))
             patch.setattr(Workspace, "delete", dying(Workspace.delete))
             records.merge()
         assert_holds(records, range(7))

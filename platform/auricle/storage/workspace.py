@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
 from auricle.errors import Damaged, RunFailed, StorageError, UserError, Vanished
-from auricle.storage.files import is_remote, is_writable, lasting_path, open_location, write_atomically
+from auricle.storage.files import is_remote, is_writable, lasting_path, open_atomically, open_location
 
 MARKER = "workspace.json"
 # The version of each stored format. A change raises it, and adds a migration and a stored example.
@@ -118,13 +118,21 @@ class Workspace:
             return stream.read()
 
     def write(self, name: str, content: bytes | memoryview) -> None:
+        with self._writing(name) as file:
+            file.write(content)
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[BinaryIO]:
         system, path = self.locate(name)
         with self._changing(name):
-            if self.remote:  # an object appears only once its upload is complete
-                with system.open_output_stream(path, compression=None) as stream:
-                    stream.write(content)
-            else:
-                write_atomically(Path(path), content)
+            if not self.remote:
+                with open_atomically(Path(path)) as file:
+                    yield file
+                return
+            # An object appears once its stream is closed, even by an error, so its content must be whole by then.
+            yield (content := io.BytesIO())
+            with system.open_output_stream(path, compression=None) as stream:
+                stream.write(content.getbuffer())
 
     def delete(self, names: Iterable[str]) -> None:
         """Delete these files, and the folders that this leaves empty."""
@@ -156,16 +164,14 @@ class Workspace:
     def write_parts(
         self, name: str, parts: Iterable[pa.Table], kind: str, row_group_size: int | None = None, **options: Any
     ) -> None:
-        """One table from at least one part. Only its encoded form is ever whole in memory."""
-        sink = io.BytesIO()  # Arrow's own buffer doubles as it grows
-        with ExitStack() as stack:
+        """One table from at least one part, so that it needn't be whole in memory."""
+        with self._writing(name) as sink, ExitStack() as stack:
             writer = None
             for part in parts:
                 if writer is None:
                     schema = part.schema.with_metadata((part.schema.metadata or {}) | {_FORMAT_KEY: str(FORMATS[kind])})
                     writer = stack.enter_context(pq.ParquetWriter(sink, schema, **options))
                 writer.write_table(part, row_group_size)
-        self.write(name, sink.getbuffer())
 
     def read_table(self, name: str, kind: str, columns: list[str] | None = None) -> pa.Table:
         with self.open_table(name, kind) as file:
