@@ -92,10 +92,12 @@ def _re_encoded(files: dict[str, Recording], spread: Spread | None) -> list[tupl
 def _add_glances(files: dict[str, Recording], known: dict[str, Any], spread: Spread | None) -> None:
     new = [digest for digest in files if digest not in known]
     with console.progress("Looking for copies", len(new)) if len(new) > QUIETLY else nullcontext(int) as advance:
-        for seen, digest in zip(_decoded(likeness.glance, [(files[digest],) for digest in new], spread), new):
+        glanced = _decoded(likeness.glance, [(files[digest],) for digest in new], spread)
+        for count, (seen, digest) in enumerate(zip(glanced, new), 1):
             if not isinstance(seen, Unreadable):
                 known[digest] = list(seen)
-            advance(1)
+            if count % JOBS_FOR_A_TASK == 0 or count == len(new):  # as they arrive, or the time left would be far off
+                advance(count % JOBS_FOR_A_TASK or JOBS_FOR_A_TASK)
 
 
 def _decoded(function: Callable[..., Any], jobs: list[tuple[Recording, ...]], spread: Spread | None) -> Iterator[Any]:
