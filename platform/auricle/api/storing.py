@@ -1,5 +1,6 @@
 """The score stage: from fits to a stored run."""
 
+import threading
 import time
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
@@ -25,6 +26,9 @@ from auricle.storage.workspace import Workspace
 
 if TYPE_CHECKING:  # only a sweep needs Optuna
     from auricle.search.selection import Selection
+
+# Scoring takes most of a command's memory, and changes the process's warning filters, so threads take turns.
+_SCORING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,13 @@ def score(
     notes = stages.notes(experiment, fitted.dataset, workspace, folds)
     notes += [*fitted.notes, *(controls.alone.notes if controls.alone else ())]
     evidence = _Evidence(kind, experiment, fitted, controls, selection, notes, _suspects(experiment, fitted))
-    key = _run_key(evidence)
-    name = keys.named(stages.run_start(experiment, kind), key)
+    with _SCORING:
+        return _stored(evidence, workspace)
+
+
+def _stored(evidence: _Evidence, workspace: Workspace) -> Run:
+    key, fitted = _run_key(evidence), evidence.fitted
+    name = keys.named(stages.run_start(evidence.experiment, evidence.kind), key)
     try:
         run, is_new = Run.load(workspace, name), False
     except Damaged:
@@ -62,9 +71,9 @@ def score(
     lost = run.stored_tables if is_new else run.lost_tables()
     for level in scoring.levels_of(fitted.dataset.corpus):
         if f"{level}s" in lost:
-            run.write_table(f"{level}s", frames.to_frame(fitted, level))
+            run.write_table(f"{level}s", frames.to_frames(fitted, level))
     if "folds" in lost:
-        run.write_table("folds", frames.folds_frame(fitted.dataset.corpus, fitted.folds))
+        run.write_table("folds", frames.folds_frames(fitted.dataset.corpus, fitted.folds))
     if is_new:
         run.write_record()
     return run
@@ -111,9 +120,8 @@ def _run_key(evidence: _Evidence) -> str:
     )
     main = [fitted, *filter(None, [evidence.controls.alone])]
     every = [*main, *(inner for one in main for _, inner in one.inner)]
-    return keys.run_key(
-        code=code.digest, fits=[result.values() for one in every for result in one.results], shown=shown
-    )
+    fits = [keys.fingerprint(result.values()) for one in every for result in one.results]
+    return keys.run_key(code=code.digest, fits=fits, shown=shown)
 
 
 def _record(key: str, evidence: _Evidence) -> RunRecord:

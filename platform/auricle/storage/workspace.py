@@ -5,17 +5,17 @@ import io
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
 from auricle.errors import Damaged, RunFailed, StorageError, UserError, Vanished
-from auricle.storage.files import is_remote, is_writable, lasting_path, open_location, write_atomically
+from auricle.storage.files import is_remote, is_writable, lasting_path, open_atomically, open_location
 
 MARKER = "workspace.json"
 # The version of each stored format. A change raises it, and adds a migration and a stored example.
@@ -102,12 +102,15 @@ class Workspace:
 
     def files(self, folder: str, suffix: str = "") -> dict[str, int]:
         """The size of each file under `folder`, by its name in the workspace."""
+        return {name: info.size for name, info in self.listing(folder).items() if name.endswith(suffix)}
+
+    def listing(self, folder: str) -> dict[str, fs.FileInfo]:
         system, path = self.locate(folder)
         skip = len(self.locate("")[1]) + 1
         found = []
         with self._reading(folder), suppress(NotADirectoryError):
             found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
-        return dict(sorted((f.path[skip:], f.size) for f in found if f.is_file and f.path.endswith(suffix)))
+        return {info.path[skip:]: info for info in sorted(found, key=lambda info: info.path) if info.is_file}
 
     def read(self, name: str) -> bytes:
         system, path = self.locate(name)
@@ -115,13 +118,21 @@ class Workspace:
             return stream.read()
 
     def write(self, name: str, content: bytes | memoryview) -> None:
+        with self._writing(name) as file:
+            file.write(content)
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[BinaryIO]:
         system, path = self.locate(name)
         with self._changing(name):
-            if self.remote:  # an object appears only once its upload is complete
-                with system.open_output_stream(path, compression=None) as stream:
-                    stream.write(content)
-            else:
-                write_atomically(Path(path), content)
+            if not self.remote:
+                with open_atomically(Path(path)) as file:
+                    yield file
+                return
+            # An object appears once its stream is closed, even by an error, so its content must be whole by then.
+            yield (content := io.BytesIO())
+            with system.open_output_stream(path, compression=None) as stream:
+                stream.write(content.getbuffer())
 
     def delete(self, names: Iterable[str]) -> None:
         """Delete these files, and the folders that this leaves empty."""
@@ -148,18 +159,32 @@ class Workspace:
         return content
 
     def write_table(self, name: str, table: pa.Table, kind: str, **options: Any) -> None:
-        sink = io.BytesIO()  # Arrow's own buffer doubles as it grows
-        metadata = {**(table.schema.metadata or {}), _FORMAT_KEY: str(FORMATS[kind])}
-        pq.write_table(table.replace_schema_metadata(metadata), sink, **options)
-        self.write(name, sink.getbuffer())
+        self.write_parts(name, [table], kind, **options)
+
+    def write_parts(
+        self, name: str, parts: Iterable[pa.Table], kind: str, row_group_size: int | None = None, **options: Any
+    ) -> None:
+        """One table from at least one part, so that it needn't be whole in memory."""
+        with self._writing(name) as sink, ExitStack() as stack:
+            writer = None
+            for part in parts:
+                if writer is None:
+                    schema = part.schema.with_metadata((part.schema.metadata or {}) | {_FORMAT_KEY: str(FORMATS[kind])})
+                    writer = stack.enter_context(pq.ParquetWriter(sink, schema, **options))
+                writer.write_table(part, row_group_size)
 
     def read_table(self, name: str, kind: str, columns: list[str] | None = None) -> pa.Table:
+        with self.open_table(name, kind) as file:
+            return file.read(columns, use_threads=False)
+
+    @contextmanager
+    def open_table(self, name: str, kind: str) -> Iterator[pq.ParquetFile]:
         system, path = self.locate(name)
         with self._reading(name), system.open_input_file(path) as source:
             try:
-                file = pq.ParquetFile(source)
+                file = pq.ParquetFile(source, pre_buffer=self.remote, page_checksum_verification=True)
                 self._check_format(kind, int((file.metadata.metadata or {})[_FORMAT_KEY]), name)
-                return file.read(columns, use_threads=False)
+                yield file
             except (pa.ArrowInvalid, KeyError, OSError) as error:
                 # Arrow reports a bad page as an OSError too, but with no error number.
                 if isinstance(error, OSError) and (error.errno or self.remote):
