@@ -1,5 +1,7 @@
 """Many trials at once change how long a search takes, and nothing else."""
 
+import json
+
 import pytest
 
 import auricle
@@ -49,3 +51,14 @@ def test_the_finals_and_winners_of_all_outer_folds_train_together(vectors, small
     auricle.sweep(vectors, **options)
     finals, winners = asked[-2:]
     assert len(finals) == 3 * 2 and winners == [4] * 3
+
+
+def test_variants_share_the_workers_and_count_their_own_fits(vectors, small, tmp_path, asked, monkeypatch):
+    variants = [{"name": name, "set": {"model.c": c}} for name, c in [("weak", 0.01), ("strong", 1), ("same", 1)]]
+    (tmp_path / "table.yaml").write_text(json.dumps({"data": {"path": str(vectors)}, "variants": variants}))
+    options = small | {"model": "linear", "set": {"protocol.folds": 3}}
+    in_turn = auricle.evaluate(tmp_path / "table.yaml", **options)
+    monkeypatch.setattr(LocalExecutor, "uses_ray", True)
+    together = auricle.evaluate(tmp_path / "table.yaml", **options | {"workspace": tmp_path / "other"})
+    assert asked == [[3], [3], [3, 3]] and together["fits"] == in_turn["fits"]
+    assert [row["cells"] for row in together["rows"]] == [row["cells"] for row in in_turn["rows"]]

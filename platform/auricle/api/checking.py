@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from auricle import console
+from auricle import cards, console
 from auricle.api import controls, stages
 from auricle.api.request import Input, Location, Request, command
 from auricle.api.results import Audit
@@ -203,5 +203,6 @@ def _estimate(
         stored = len(Fitter(dataset, here).stored(experiment.fit_spec(dataset), places))
     task = experiment.model.task(corpus.task)
     spec = FitSpec(experiment.model, experiment.training, inputs, {}, task, experiment.code, experiment.loss)
-    cost = estimate_cost(corpus, seconds, spec, folds, fits - stored, sorted(plan.missing), experiment.compute.local)
+    with cards.given(here.card):
+        cost = estimate_cost(corpus, seconds, spec, folds, fits - stored, sorted(plan.missing), here.compute.local)
     return {"fits": fits, "stored_fits": stored, **cost}

@@ -1,8 +1,9 @@
 """Scoring one configuration, or a file's variants, over folds and seeds."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
 
 from auricle import console
 from auricle.api import controls, stages, storing
@@ -11,13 +12,20 @@ from auricle.api.run_results import RunResult, VariantsResult
 from auricle.corpus.corpus import Corpus
 from auricle.corpus.loading import load_corpus
 from auricle.errors import UserError
+from auricle.evaluation.calibration import Block
+from auricle.evaluation.splits import Split
 from auricle.execution.choice import choose_executor
-from auricle.execution.fitter import FitLog, Fitter
+from auricle.execution.executor import Executor
+from auricle.execution.fitter import FitLog, Fitter, Wanted, fit_together, run_together
 from auricle.experiment.config import Experiment
 from auricle.models.baselines.classical import Columns
 from auricle.reporting.tables import metric_columns, table_cells
 from auricle.storage.workspace import Workspace
 from auricle.training.spec import Loss
+
+VariantKey = tuple[str, str]  # a variant's name, and a column's changes to it
+GROUP_BYTES = 500 << 20
+INDEX_BYTES, SCORE_BYTES = 1000, 8  # for each chunk, and for each of its scores at both checkpoints
 
 
 @command
@@ -73,17 +81,35 @@ def evaluate(
         return _evaluate_variants(request)
     experiment = request.resolve()
     corpus = stages.load(request, experiment)
-    return _evaluate(stages.settle(experiment, corpus), corpus, request.workspace, FitLog())
+    executor = choose_executor(experiment.compute, request.workspace)
+    return _evaluate(_prepare(stages.settle(experiment, corpus), corpus, executor))
 
 
-def _evaluate(experiment: Experiment, corpus: Corpus, workspace: Workspace, log: FitLog) -> RunResult:
+class _Prepared(NamedTuple):
+    """An experiment with its features and folds."""
+
+    experiment: Experiment
+    fitter: Fitter
+    folds: Split
+    blocks: list[Block]
+
+    @property
+    def wanted(self) -> Wanted:
+        return stages.wanted(self.fitter, self.experiment, self.folds)
+
+
+def _prepare(experiment: Experiment, corpus: Corpus, executor: Executor) -> _Prepared:
     if experiment.protocol.name == "nested":
         raise UserError("The nested protocol searches inside each fold. Use `auricle sweep`, or --protocol kfold.")
-    executor = choose_executor(experiment.compute, workspace)
     dataset = stages.dataset_for_fits(corpus, experiment, executor)
-    folds, fitter = stages.split(dataset, experiment), Fitter(dataset, executor, log=log)
-    blocks = controls.plan_calibration(experiment, folds)
-    fitted = stages.fit(fitter, experiment, folds)
+    folds = stages.split(dataset, experiment)
+    return _Prepared(experiment, Fitter(dataset, executor), folds, controls.plan_calibration(experiment, folds))
+
+
+def _evaluate(prepared: _Prepared) -> RunResult:
+    experiment, fitter, folds, blocks = prepared
+    workspace = fitter.executor.workspace
+    (fitted,) = fit_together([prepared.wanted], "Fits")
     if isinstance(experiment.model, Columns):
         fitted = controls.fit_columns(fitter, experiment, folds, fitted, blocks)
     else:
@@ -92,7 +118,7 @@ def _evaluate(experiment: Experiment, corpus: Corpus, workspace: Workspace, log:
     permutation = controls.permute(fitter, experiment, folds, fitted)
     run = storing.score("evaluate", experiment, fitted, folds, controls.Controls(alone, permutation), workspace)
     stages.publish(run, experiment)
-    return RunResult(run, log)
+    return RunResult(run, fitter.log)
 
 
 def _evaluate_variants(request: Request) -> VariantsResult:
@@ -100,14 +126,13 @@ def _evaluate_variants(request: Request) -> VariantsResult:
     source, total = request.source, FitLog()
     changes = {repr(column.set): column.set for column in source.columns} or {"{}": {}}
     settled = _settle_variants(request, changes)  # so that missing weights are found before the first variant trains
-    results: dict[tuple[str, str], RunResult] = {}
-    for variant in source.variants:
-        console.say(variant.name)
-        for change in changes:
-            results[variant.name, change] = _evaluate(
-                *settled[variant.name, change], request.workspace, log := FitLog()
-            )
-            total.add(log)
+    results: dict[VariantKey, RunResult] = {}
+    for group in _in_groups(settled, request.workspace):
+        _train_side_by_side(list(group.values()))
+        for (name, change), prepared in group.items():
+            console.say(name)
+            results[name, change] = _evaluate(prepared)
+            total.add(prepared.fitter.log)
     records = [result.stored.record for result in results.values()]
     if len({(record["data"]["recordings"], repr(record["left_out"])) for record in records}) > 1:
         raise UserError(
@@ -125,9 +150,37 @@ def _evaluate_variants(request: Request) -> VariantsResult:
     return VariantsResult(source.title, rows, levels, notes, variants, total)
 
 
+def _in_groups(
+    settled: dict[VariantKey, tuple[Experiment, Corpus]], workspace: Workspace
+) -> Iterator[dict[VariantKey, _Prepared]]:
+    """Variants that train together: those in a row that share their workers, while memory allows."""
+    for compute, alike in groupby(settled.items(), lambda item: item[1][0].compute):
+        executor, group, held = choose_executor(compute, workspace), dict[VariantKey, _Prepared](), 0
+        for key, (experiment, corpus) in alike:
+            group[key] = _prepare(experiment, corpus, executor)
+            held += _bytes_held(group[key].wanted)
+            if held > GROUP_BYTES or not executor.uses_ray:
+                yield group
+                group, held = {}, 0
+        yield group
+
+
+def _bytes_held(wanted: Wanted) -> int:
+    dataset = wanted.fitter.dataset
+    tested = sum(len(fold.test) for fold, _ in wanted.places) / len(dataset.corpus)
+    return int(len(dataset.table.recording) * (INDEX_BYTES + tested * SCORE_BYTES * wanted.spec.task.outputs))
+
+
+def _train_side_by_side(group: list[_Prepared]) -> None:
+    if len(group) > 1:
+        wanted = [prepared.wanted for prepared in group]
+        with console.progress(f"Fits of {len(group)} variants", sum(len(one.places) for one in wanted)) as advance:
+            run_together(wanted, advance)
+
+
 def _settle_variants(
     request: Request, changes: dict[str, dict[str, Any]]
-) -> dict[tuple[str, str], tuple[Experiment, Corpus]]:
+) -> dict[VariantKey, tuple[Experiment, Corpus]]:
     corpora: dict[str, Corpus] = {}
     settled = {}
     for variant in request.source.variants:

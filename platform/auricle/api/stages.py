@@ -26,7 +26,6 @@ from auricle.corpus.values import natural
 from auricle.errors import UserError, bullets
 from auricle.evaluation.coverage import class_gaps
 from auricle.evaluation.dataset import Dataset, assemble, identifying_input, unit_numbers
-from auricle.evaluation.fitted import Fitted
 from auricle.evaluation.folds import MAX_FITS, Fold, fold_seeds
 from auricle.evaluation.record import NO_SUBJECTS, Kind
 from auricle.evaluation.runs import Run
@@ -34,7 +33,7 @@ from auricle.evaluation.splits import Split, Splitter
 from auricle.evaluation.subgroups import subgroups
 from auricle.execution.choice import choose_executor
 from auricle.execution.executor import Executor
-from auricle.execution.fitter import Fitter
+from auricle.execution.fitter import Fitter, Wanted
 from auricle.experiment.config import Experiment
 from auricle.features.extraction import ExtractionPlan, plan_extraction, with_guessed_seconds
 from auricle.features.spec import FeatureSpec
@@ -294,10 +293,11 @@ def _made_split(corpus: Corpus, clips: np.ndarray, experiment: Experiment) -> Sp
     return Split(splitter, folds, tuple(class_gaps(corpus, folds, splitter.groups)))
 
 
-def fit(fitter: Fitter, experiment: Experiment, folds: Split) -> Fitted:
-    """Train every fold and seed that has no record yet."""
-    places = fold_seeds(folds.folds, experiment.seeds or DEFAULT_SEEDS)
-    return fitter.fit(experiment.fit_spec(fitter.dataset), places, "Fits")
+def wanted(fitter: Fitter, experiment: Experiment, folds: Split) -> Wanted:
+    """Every fold and seed."""
+    return Wanted(
+        fitter, experiment.fit_spec(fitter.dataset), fold_seeds(folds.folds, experiment.seeds or DEFAULT_SEEDS)
+    )
 
 
 def notes(experiment: Experiment, dataset: Dataset, workspace: Workspace, folds: Split | None = None) -> list[str]:

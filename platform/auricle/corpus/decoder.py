@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
 
-from auricle import processor
+from auricle import limits
 from auricle.corpus.media import Unreadable
 from auricle.storage.files import in_threads
 
@@ -107,7 +107,7 @@ def in_decoders(
             except Unreadable as error:
                 return error
 
-        yield from in_threads(run, jobs, min(processes or processor.cores(), 1 + len(jobs) // JOBS_FOR_A_PROCESS))
+        yield from in_threads(run, jobs, min(processes or limits.cores(), 1 + len(jobs) // JOBS_FOR_A_PROCESS))
 
 
 def serve(descriptor: int) -> None:

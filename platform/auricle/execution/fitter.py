@@ -137,4 +137,6 @@ def run_together(wanted: Sequence[Wanted], advance: Advance = _ignore, alone: bo
             for key in new:
                 asked_by[key].trained.add(key)
             advance(len(new))
+        for records in {request.job.records for request in requests}:
+            records.merge()
     return [fitter.in_order(spec, places, found) for fitter, spec, places in wanted]

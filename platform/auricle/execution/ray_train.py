@@ -70,7 +70,7 @@ class RayTrainExecutor(RayTaskExecutor):
             return FitResult.failed(fit, str(failure))
         except ray.train.TrainingFailedError as error:
             raise RunFailed(f"Training failed {RETRIES + 1} times; the same command resumes it.\n{error}") from None
-        rows = job.records.read_group([fit.key])
+        rows = job.records.read_group([fit.key]) or job.records.read({fit.key})
         if not rows:
             raise Vanished("A fit's record was deleted as soon as it was written. Run the same command again.")
         checkpoints.clear()

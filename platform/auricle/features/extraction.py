@@ -114,7 +114,7 @@ class Extractor:
         unreadable: dict[str, str] = {}
         for folder, spec in self.specs.items():
             if own := [clip for clip in clips if clip.folder == folder]:
-                with spec.code.running(), hardware.computing(self.threads):
+                with spec.code.running(), spec.encoder.placed(), hardware.computing(self.threads):
                     unreadable |= self._encode(spec, own)
         return Extracted(len(batch), unreadable)
 

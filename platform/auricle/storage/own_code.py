@@ -18,7 +18,7 @@ COMPUTING_LIBRARIES = frozenset(
 _BUILDERS = ("build", "checkpoint")  # methods that run only for their own model or encoder
 _PACKAGE = Path(__file__).parents[1]
 # These move, name and report results, but compute none.
-_PLUMBING = tuple(f"auricle.{name}" for name in ("console", "errors", "plugins", "privacy", "settings", "storage"))
+_PLUMBING = tuple(f"auricle.{name}" for name in "console errors limits plugins privacy settings storage".split())
 
 
 def _module_name(path: Path) -> str:
