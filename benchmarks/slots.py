@@ -23,7 +23,7 @@ SLOTS, SUBJECTS = 64, 74
 SPACE = {"model.skill": {"low": 0.0, "high": 1.0}, "model.idle": {"low": 0.0, "high": 1.0}}
 # The protocol, the trials and a fit's mean seconds. Each comes in two sizes, to show the driver's cost at both.
 CASES = {
-    "cold": ("split", 100, 8.0),
+    "cold": ("split", 64, 8.0),
     "loso-20": ("loso", 20, 2.0),
     "loso-80": ("loso", 80, 2.0),
     "split-20": ("split", 20, 8.0),

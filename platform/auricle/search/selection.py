@@ -210,9 +210,7 @@ def _filling(races: list[Race], trials: int) -> tuple[list[Race], int]:
     fits = trials * races[0].schedule.rungs[0]
     first_rung = -(-fits // (MOST_CONCURRENT * len(races)))
     wider = [replace(race, schedule=race.schedule.starting_at(first_rung)) for race in races]
-    rungs = wider[0].schedule.rungs
-    # With one rung, trials take equally long and none holds up the others, so half as many do.
-    return wider, max(MOST_CONCURRENT, -(-fits // (rungs[0] * (2 if len(rungs) == 1 else 1))))
+    return wider, -(-fits // wider[0].schedule.rungs[0])
 
 
 def _row(trial: Trial, outer_fold: str | None) -> Tree:

@@ -75,6 +75,14 @@ class _Driver:
     def has_ended(self) -> bool:
         return bool(self.failure) or self.trials.is_over
 
+    @property
+    def batch_size(self) -> int:
+        """An equal share, for each free process, of the trials that could still run."""
+        free = self.processes - len(self.running)
+        if self.failure or self.suggested or not free:
+            return 0
+        return -(-(self.trials.at_once - sum(map(len, self.running.values()))) // free)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # Tune pickles its searcher and scheduler, for a restore that the records make needless
 
@@ -86,9 +94,7 @@ class StudySearcher(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         driver = self.driver
-        has_room = not (driver.failure or driver.suggested) and len(driver.running) < driver.processes
-        batch = driver.trials.take(-(-driver.trials.at_once // driver.processes)) if has_room else []
-        if not batch:
+        if not (batch := driver.trials.take(driver.batch_size)):
             return self.FINISHED if driver.has_ended else None
         driver.running[trial_id], driver.reached[trial_id], driver.suggested = batch, 0, trial_id
         return {"batch": pickle.dumps(batch)}
