@@ -3,6 +3,7 @@
 Each side runs in a process of its own, the two taking turns, so that neither inherits the other's allocator.
 """
 
+import itertools
 import multiprocessing
 import time
 from collections.abc import Callable, Iterator
@@ -23,7 +24,7 @@ from auricle.experiment.layers import expand, resolve
 from auricle.features.catalog import Mfcc
 from auricle.features.spec import FeatureSpec
 from auricle.features.table import Column
-from auricle.hardware import has_bfloat16, resolved
+from auricle.hardware import PROCESSOR, has_bfloat16, resolved
 from auricle.processor import keep_freed_memory
 from auricle.training.batches import Batches
 from auricle.training.loop import Trainer
@@ -33,7 +34,7 @@ from stock.models import StockHetero, StockHgrl, StockMemory, clip_graph, focal_
 
 ROUNDS, ROUND_SECONDS = 5, 0.7
 RATE = 1e-4
-Step = Callable[[], float]
+Step = Callable[[], torch.Tensor]  # it gives its loss
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,14 @@ def _data(case: Case) -> tuple[dict[str, np.ndarray], np.ndarray]:
 
 
 def ours(model: str, precision: str) -> tuple[Step, int]:
-    """A step, which includes gathering its batch, and the number of fits that it trains."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     keep_freed_memory()
-    case = CASES[model]
+    return our_step(model, CASES[model], precision, PROCESSOR)
+
+
+def our_step(model: str, case: Case, precision: str, device: torch.device, stack: int = 0) -> tuple[Step, int]:
+    """A step, which includes gathering its batch, and the number of fits that it trains."""
     paper = resolve([expand({"model": model, "preset": "paper", "training.precision": precision})])
     (values, targets), rows = _data(case), np.arange(case.batch)
     columns = {}
@@ -98,21 +102,25 @@ def ours(model: str, precision: str) -> tuple[Step, int]:
         case.task,
         paper.code,
     )
-    source = Batches(columns, torch.device("cpu"))
-    size = stack_size(spec, source, 1) if spec.stackable else 1
+    source = Batches(columns, device)
+    size = stack or (stack_size(spec, source, 1) if spec.stacks(device.type == "cuda") else 1)
     trainer = Trainer(spec, source, targets, [Fit("", "", seed, rows, rows, rows) for seed in range(size)])
-    batch = np.tile(rows, (size, 1))
-    return lambda: trainer.step(source.take(batch), batch, RATE).mean().item(), size
+    batch, numbers = np.tile(rows, (size, 1)), itertools.count()
+    return lambda: trainer.step(source.take(batch), batch, next(numbers), RATE), size
 
 
 def stock(model: str, precision: str) -> tuple[Step, int]:
-    """A step on a batch that is already collated."""
     torch.set_num_threads(1)
+    return stock_step(model, CASES[model], PROCESSOR), 1
+
+
+def stock_step(model: str, case: Case, device: torch.device) -> Step:
+    """A step on a batch that is already collated."""
     torch.manual_seed(0)
-    case, config = CASES[model], resolve([expand({"model": model, "preset": "paper"})]).model
+    config = resolve([expand({"model": model, "preset": "paper"})]).model
     values, targets = _data(case)
     clips = [{name: torch.from_numpy(x[clip]) for name, x in values.items()} for clip in range(case.batch)]
-    widths, wanted = {name: width for name, (_, width) in case.inputs.items()}, torch.from_numpy(targets)
+    widths, wanted = {name: width for name, (_, width) in case.inputs.items()}, torch.from_numpy(targets).to(device)
     network: torch.nn.Module
     if model == "hetero":
         times = {name: (np.arange(nodes) + 0.5) * 10 / nodes for name, (nodes, _) in case.inputs.items()}
@@ -120,9 +128,10 @@ def stock(model: str, precision: str) -> tuple[Step, int]:
     else:
         network = StockHgrl(config, 2048, [24, 7, 1]) if model == "hgrl" else StockMemory(config, widths, 2)
         graphs = [vector_graph(32 if model == "hgrl" else 2, **{k: x[0] for k, x in clip.items()}) for clip in clips]
-    batch, adam = Batch.from_data_list(graphs), torch.optim.Adam(network.parameters(), RATE)
+    batch, weights = Batch.from_data_list(graphs).to(device), torch.ones(case.task.outputs, device=device)
+    adam = torch.optim.Adam(network.to(device).parameters(), RATE, fused=device.type == "cuda")
 
-    def step() -> float:
+    def step() -> torch.Tensor:
         adam.zero_grad()
         outputs = network(batch)
         if model == "hgrl":
@@ -132,12 +141,12 @@ def stock(model: str, precision: str) -> tuple[Step, int]:
             )
             loss = loss + config.rating_weight * functional.mse_loss(outputs[:, -1], wanted[:, -1])
         else:
-            loss = focal_loss(outputs, wanted.argmax(1), torch.ones(outputs.shape[1]), 2 * (model == "hetero"))
+            loss = focal_loss(outputs, wanted.argmax(1), weights, 2 * (model == "hetero"))
         loss.backward()
         adam.step()
-        return loss.item()
+        return loss.detach()
 
-    return step, 1
+    return step
 
 
 def _median_seconds(step: Callable[[], object]) -> float:
@@ -151,7 +160,7 @@ def _median_seconds(step: Callable[[], object]) -> float:
 def peak_flops(precision: str) -> float:
     """The fastest large matrix product that torch reaches on this core."""
     left, right = torch.randn(2, 1024, 1024).to(
-        torch.bfloat16 if resolved(precision, torch.device("cpu")) == "bfloat16" else torch.float32
+        torch.bfloat16 if resolved(precision, PROCESSOR) == "bfloat16" else torch.float32
     )
     products = [lambda: left @ right, lambda: torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")]
     return 2 * 1024**3 / min(map(_median_seconds, products))
@@ -171,7 +180,7 @@ class _Flops(TorchDispatchMode):
 
 def _serve(pipe: Connection, side: Callable[[str, str], tuple[Step, int]], model: str, precision: str) -> None:
     step, fits = side(model, precision)
-    losses = [step() for _ in range(4)]
+    losses = [step().mean().item() for _ in range(4)]
     with _Flops() as counter:
         if side is ours and precision == "float32":
             step()
@@ -196,7 +205,7 @@ def rows(model: str) -> Iterator[dict[str, Any]]:
             "name": CASES[model].name + suffix,
             "ratio": baseline / own,
             "target": target,
-            "bfloat16": not suffix and has_bfloat16(torch.device("cpu")),
+            "bfloat16": not suffix and has_bfloat16(PROCESSOR),
             "baseline_seconds": baseline,
             "seconds": own,
             "share_of_peak": facts[2]["flops"] / own / fact["peak"],

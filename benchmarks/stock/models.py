@@ -54,8 +54,10 @@ class StockHetero(nn.Module):
         pooled = []
         for name in self.names:
             curve, store = self.curves[name], batch[name]
-            nearness = 1 - (store.place[:, None] * (len(curve) - 1) - torch.arange(len(curve))).abs()
-            pooled.append(global_add_pool(nodes[name] * (nearness.relu() @ curve * store.share)[:, None], store.batch))
+            points = torch.arange(len(curve), device=curve.device)
+            nearness = 1 - (store.place[:, None] * (len(curve) - 1) - points).abs()
+            weighted = nodes[name] * (nearness.relu() @ curve * store.share)[:, None]
+            pooled.append(global_add_pool(weighted, store.batch, batch.num_graphs))
         return self.classifier(torch.cat(pooled, 1))
 
 
@@ -142,7 +144,7 @@ class StockMemory(nn.Module):
     def forward(self, batch: Data) -> Tensor:
         first, second = self.adapters[0](batch.first), self.adapters[1](batch.second)
         joint = global_mean_pool(
-            self.pair(torch.stack([first, second], 1).flatten(0, 1), batch.edge_index), batch.batch
+            self.pair(torch.stack([first, second], 1).flatten(0, 1), batch.edge_index), batch.batch, len(first)
         )
         fused = self.classifier(torch.cat([bank(x) for bank, x in zip(self.banks, (first, second, joint))], 1))
         return fused + self.shortcut(torch.cat([batch.first, batch.second], 1)) if self.shortcut else fused

@@ -85,8 +85,8 @@ PINNED = {
     "gated": [1.0537, 1.0784, 1.0676, 1.0604],
     "hetero": [1.0345, 1.2074, 1.143, 1.1141],
     "hetero-ablated": [1.7121, 1.8463, 1.7029, 1.6427],
-    "hgrl": [1.3132, 1.4199, 1.3325, 1.1435],
-    "hgrl-hierarchy": [1.2694, 1.2579, 1.4294, 1.3201],
+    "hgrl": [1.323, 1.4315, 1.2171, 1.0143],
+    "hgrl-hierarchy": [1.2014, 1.6308, 1.4167, 1.0871],
     "linear": [0.6585],
     "lstm": [1.1043, 1.1107, 1.1052, 1.1036],
     "majority": [4.6052],
@@ -113,7 +113,4 @@ def losses(model):
 
 @pytest.mark.parametrize("name", ALL | NETWORKS)
 def test_losses_are_as_pinned(name, on_the_processor):
-    tested, *training = losses((ALL | NETWORKS)[name])
-    assert training == pytest.approx(PINNED[name][1:], abs=5e-4)
-    # A bias before batch norm has only rounding for a gradient. Adam follows it, and HGRL's test rows feel that.
-    assert tested == pytest.approx(PINNED[name][0], abs=0.02 if name.startswith("hgrl") else 5e-4)
+    assert losses((ALL | NETWORKS)[name]) == pytest.approx(PINNED[name], abs=5e-4)

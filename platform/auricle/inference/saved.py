@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import yaml
 
+from auricle import cards
+from auricle.console import say
 from auricle.corpus.decoder import Decoder
 from auricle.corpus.media import Recording, Unreadable
 from auricle.corpus.task import Task
@@ -96,7 +98,9 @@ class SavedModel:
                 f"{location} is not a saved model, or its config.json is damaged. Give the folder that `auricle train` "
                 "printed; the same `train` command saves it again."
             ) from None
-        self.network = self._load_network()
+        self._card = _usable_card()
+        with cards.given(self._card):
+            self.network = self._load_network()
         self._decoder = Decoder()
         self._pipelines: dict[str, Any] = {}
 
@@ -118,7 +122,7 @@ class SavedModel:
     def scores(self, recordings: list[Recording]) -> np.ndarray:
         """[recordings, outputs]: the mean over each recording's chunks."""
         scores, causes = np.zeros((len(recordings), self.spec.task.outputs), np.float32), dict[int, str]()
-        with self._decoder:
+        with self._decoder, cards.given(self._card):
             self._decoder.start()
             for at in range(0, len(recordings), RECORDINGS_AT_ONCE):
                 part = recordings[at : at + RECORDINGS_AT_ONCE]
@@ -161,6 +165,17 @@ class SavedModel:
         with torch.no_grad():
             outputs = torch.cat([self.network(source.take(rows[at : at + size])) for at in range(0, len(rows), size)])
             return to_scores(outputs, self.spec, self.network.rating_scale).cpu().numpy()
+
+
+def _usable_card() -> cards.Card:
+    """Predictions are quick enough on the processor, so a card that torch can't use doesn't stop them."""
+    from auricle.hardware import device
+
+    try:
+        return device().index
+    except UserError as error:
+        say(f"Predicting on the processor. {str(error).rpartition('. ')[0]}.")
+        return None
 
 
 def _spec_of(config: Tree, weights: str | None) -> FitSpec:

@@ -32,6 +32,7 @@ class ModelConfig(Component):
     defaults: ClassVar[Tree] = {}  # experiment settings, below presets and the user's own
     learner: ClassVar[str] = "network"  # how it is fitted: a key of training.learners.LEARNERS
     space: ClassVar[str | None] = "training"  # the file in search_spaces/ to use if it has none of its own
+    stacks_on_processor: ClassVar[bool] = True  # if it is stackable, and its inputs are vectors
 
     def needs(self) -> dict[str, Need]:
         return {"audio": Need()}
@@ -58,7 +59,7 @@ class ModelConfig(Component):
 
     @property
     def stackable(self) -> bool:
-        """Whether the network runs under torch.vmap, which rules out dropout and branching on data."""
+        """Whether the network runs under torch.vmap, which rules out torch's dropout and branching on data."""
         return False
 
     def build(self, widths: dict[str, int], task: Task) -> "nn.Module":

@@ -1,5 +1,7 @@
 """Generated corpora and features that need no files, and fits on them that store nothing."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 
@@ -46,10 +48,17 @@ def labelled(
 def dataset_of(corpus: Corpus, model: ModelConfig, features: np.ndarray) -> Dataset:
     """`features` is [recordings, chunks, nodes, width]; a model that takes vectors gets the first three nodes."""
     inputs = {name: FeatureSpec.of(Mfcc(), Chunking(), need.statistics) for name, need in model.needs().items()}
+    return dataset_with(corpus, inputs, dict.fromkeys(inputs, features), dict.fromkeys(inputs, 0.1))
+
+
+def dataset_with(
+    corpus: Corpus, inputs: dict[str, FeatureSpec], features: Mapping[str, np.ndarray], steps: Mapping[str, float]
+) -> Dataset:
+    """As `dataset_of`, with features and seconds between nodes for each input."""
     clips, tables = [recording.name for recording in corpus.recordings], {}
-    for spec in inputs.values():
-        kept = features[:, :, :3] if spec.statistics else features
-        encoded = [[Encoded(n, 0, 1, 0.05, 0.1, chunk) for n, chunk in enumerate(own)] for own in kept.astype("f4")]
+    for name, spec in inputs.items():
+        kept, step = features[name][:, :, :3] if spec.statistics else features[name], steps[name]
+        encoded = [[Encoded(n, 0, 1, step / 2, step, x) for n, x in enumerate(own)] for own in kept.astype("f4")]
         tables[spec.folder] = to_table(zip(clips, clips, encoded))
     contents = np.array(clips, object)
     return Dataset(corpus, contents, contents, FeatureTable.in_memory(inputs, tables, clips), {})

@@ -1,8 +1,10 @@
 """The training loop. It runs one fit, a stack of fits, or one worker's share of a data-parallel fit."""
 
+import hashlib
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,9 @@ from auricle import hardware
 from auricle.models.collectives import summed, workers
 from auricle.models.nodes import Inputs
 from auricle.storage.provenance import provenance
-from auricle.training.batches import Batches, shared_tensor
+from auricle.training.batches import Source, shared_tensor
 from auricle.training.losses import sample_losses, to_scores
+from auricle.training.replay import Replayer
 from auricle.training.scalers import fit_scalers
 from auricle.training.selection import Selection
 from auricle.training.spec import Fit, FitResult, FitSpec
@@ -27,7 +30,7 @@ class Trainer:
     """Fits in one stack must have the same `training.batches`."""
 
     def __init__(
-        self, spec: FitSpec, source: Batches, targets: np.ndarray, fits: list[Fit], always_vmap: bool = False
+        self, spec: FitSpec, source: Source, targets: np.ndarray, fits: list[Fit], always_vmap: bool = False
     ) -> None:
         self.started = time.perf_counter()
         self.spec, self.config, self.source, self.fits = spec, spec.training, source, fits
@@ -46,6 +49,10 @@ class Trainer:
         shares = _shares(real, labels[self._labelled_as(self.validation)], spec)
         self.validation_shares = torch.from_numpy(shares).to(source.device)
         self.selection = Selection(self.stack, self.config)
+        self.replay = Replayer(source.device.type == "cuda" and spec.replayable and workers() == 1)
+        share = -(-self.batch // workers())
+        self.places = np.arange(self.rank * share, (self.rank + 1) * share) % self.batch  # this worker's, in a batch
+        self.first_samples = shared_tensor(np.c_[list(map(_first_sample, fits))] + self.places, source.device)
 
     def _labelled_as(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.labels_from is None else np.take_along_axis(self.labels_from, rows, 1)
@@ -57,31 +64,36 @@ class Trainer:
             targets[..., -1] = (targets[..., -1] - scale[:, :1]) / scale[:, 1:]
         return targets
 
-    def step(self, inputs: Inputs, rows: np.ndarray, rate: float) -> Tensor:
+    def step(self, inputs: Inputs, rows: np.ndarray, number: int, rate: float) -> Tensor:
         """Train on one batch and return each fit's loss. Nothing here waits for the device."""
+        samples = self.first_samples + number * self.batch
+        rate_there = torch.full((), rate, device=self.source.device)
+        return self.replay(self._update, inputs, self._targets(rows), samples, rate_there)
+
+    def _update(self, inputs: Inputs, targets: Tensor, samples: Tensor, rate: Tensor) -> Tensor:
         with hardware.autocast(self.config.precision, self.source.device):
-            outputs = self.stack(inputs)
-        losses = sample_losses(outputs, self._targets(rows), self.class_weights, self.spec).mean(1)
+            outputs = self.stack(inputs, samples)
+        losses = sample_losses(outputs, targets, self.class_weights, self.spec).mean(1)
         self.adam.step(losses.sum(), rate)
         return losses.detach()
 
     def run_epoch(self) -> None:
-        epoch, share = self.selection.epochs, -(-self.batch // workers())
+        epoch = self.selection.epochs
         # Seeded afresh each epoch, so that neither a restart nor a neighbour changes the draws.
         seeds = [[fit.seed, zlib.crc32(fit.fold.encode()), epoch] for fit in self.fits]
-        torch.manual_seed(zlib.crc32(repr([seeds[0], self.rank]).encode()))
+        hardware.seed(zlib.crc32(repr([seeds[0], self.rank]).encode()), self.source.device)
         orders = [self.source.shuffle(fit.train, np.random.default_rng(seed)) for fit, seed in zip(self.fits, seeds)]
-        plan = np.stack([np.resize(order, (self.steps, self.batch)) for order in orders], 1)  # [step, fit, sample]
-        batches = list(plan.take(range(self.rank * share, (self.rank + 1) * share), 2, mode="wrap"))
+        places = self.batch * np.arange(self.steps)[:, None] + self.places
+        batches = list(np.stack([order.take(places, mode="wrap") for order in orders], 1))  # each [fit, sample]
         self.stack.network.train()
         total = torch.zeros(len(self.fits), device=self.source.device)
         for step, (rows, inputs) in enumerate(zip(batches, self.source.batches(batches)), epoch * self.steps):
-            total += self.step(inputs, rows, self.config.rate(step, self.steps))
+            total += self.step(inputs, rows, step, self.config.rate(step, self.steps))
         measures = torch.stack([summed(total) / (workers() * self.steps), *self._validate()])
         self.selection.record(measures.cpu().numpy(), by_accuracy=self.spec.task.single_label)
 
     def _validate(self) -> tuple[Tensor, Tensor]:
-        outputs, targets = self._outputs(self.validation, self.config.precision), self._targets(self.validation)
+        outputs, targets = self._outputs(self.validation, self._validating), self._targets(self.validation)
         # The shares balance the classes already.
         weights = self.class_weights if self.spec.task.multilabel else torch.ones_like(self.class_weights)
         counts = [len(fit.validation) for fit in self.fits]
@@ -93,29 +105,37 @@ class Trainer:
             right = ((logits > 0) == (labels > 0)).float().mean(-1)
         return loss, (right * self.validation_shares).sum(1)
 
-    def _infer(self, rows: np.ndarray, mode: str, explain: bool = False) -> Iterator[tuple[slice, Any]]:
+    def _validating(self, inputs: Inputs) -> Tensor:
+        return self.replay(self._in_training_precision, inputs)
+
+    def _in_training_precision(self, inputs: Inputs) -> Tensor:
+        with hardware.autocast(self.config.precision, self.source.device):
+            return self.stack(inputs)
+
+    def _infer(self, rows: np.ndarray, forward: Callable[[Inputs], Any]) -> Iterator[tuple[slice, Any]]:
         """Each batch of `rows` goes to exactly one worker."""
         size = min(EVALUATION_BATCHES * self.config.batch_size, -(-rows.shape[1] // workers()))
         parts = [slice(at, at + size) for at in range(0, rows.shape[1], size)][self.rank :: workers()]
         self.stack.network.eval()
         for part, inputs in zip(parts, self.source.batches([rows[:, part] for part in parts]) if parts else ()):
-            with torch.no_grad(), hardware.autocast(mode, self.source.device):
-                result = self.stack(inputs, explain)
+            with torch.no_grad(), hardware.autocast("float32", self.source.device):
+                result = forward(inputs)
             yield part, result
 
-    def _outputs(self, rows: np.ndarray, mode: str) -> Tensor:
+    def _outputs(self, rows: np.ndarray, forward: Callable[[Inputs], Tensor]) -> Tensor:
         outputs = torch.zeros(*rows.shape, self.spec.task.outputs, device=self.source.device)
-        for part, result in self._infer(rows, mode):
+        for part, result in self._infer(rows, forward):
             outputs[:, part] = result
         return summed(outputs)
 
     def finish(self) -> list[FitResult]:
         """Score the test rows in float32 at both checkpoints, and leave the chosen one in the stack."""
+        self.replay.graphs.clear()
         rows, real = _padded([fit.test for fit in self.fits])
         scores = {}
         for checkpoint in ("first", "last"):
             self.stack.restore(self.selection.states[checkpoint])
-            outputs = self._outputs(rows, "float32")
+            outputs = self._outputs(rows, self.stack)
             scores[checkpoint] = to_scores(outputs, self.spec, self.stack.state["rating_scale"]).cpu().numpy()
         details = self._details(rows, real) if hasattr(self.stack.network.model, "explain") else {}
         if self.config.checkpoint == "first":
@@ -126,16 +146,15 @@ class Trainer:
         made = provenance(
             self.spec.code, hardware.device_name(device), hardware.resolved(self.config.precision, device)
         )
-        results = []
+        results, curves = [], self.selection.curves()
         for at, fit in enumerate(self.fits):
             own = np.stack([scores["first"][at], scores["last"][at]])[:, : len(fit.test)]
             if self.selection.diverged[at] or not np.isfinite(own).all():
                 results.append(FitResult.failed(fit, "training diverged; lower training.learning_rate", made))
             else:
                 explained = {name: values[at] for name, values in details.items()}
-                curves = self.selection.curves(at)
                 results.append(
-                    FitResult(fit.key, fit.fold, fit.seed, own, curves, explained, parameters, seconds, made)
+                    FitResult(fit.key, fit.fold, fit.seed, own, curves[at], explained, parameters, seconds, made)
                 )
         return results
 
@@ -143,7 +162,7 @@ class Trainer:
         """What the model explains of itself, averaged over the test rows that this worker sees."""
         totals: dict[str, np.ndarray] = {}
         seen = np.zeros((len(rows), 1), np.float32)
-        for part, result in self._infer(rows, "float32", explain=True):
+        for part, result in self._infer(rows, partial(self.stack, explain=True)):
             seen += real[:, part].sum(1, keepdims=True)
             for name, values in result.items():
                 totals[name] = totals.get(name, 0) + (values.flatten(2).cpu().numpy() * real[:, part, None]).sum(1)
@@ -165,6 +184,11 @@ class Trainer:
             self.selection.record(measures, by_accuracy=self.spec.task.single_label)
         for name, tensor in self.checkpoint().items():
             tensor.copy_(saved[name])
+
+
+def _first_sample(fit: Fit) -> int:
+    """Where the numbers of a fit's training samples start, far from any other fit's."""
+    return int.from_bytes(hashlib.blake2b(f"{fit.seed}/{fit.fold}".encode(), digest_size=7).digest())
 
 
 def _padded(rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

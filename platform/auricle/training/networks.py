@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +15,7 @@ from auricle.training.learner import Learner
 from auricle.training.spec import Fit, FitResult, FitSpec
 
 if TYPE_CHECKING:
-    from auricle.training.batches import Batches
+    from auricle.training.batches import Source
     from auricle.training.loop import Trainer
 
 CHECKPOINT_SHARE = 0.05  # of the training time, at most
@@ -25,7 +27,7 @@ class NetworkLearner(Learner):
 
     @staticmethod
     def is_quick(spec: FitSpec, on_gpu: bool) -> bool:
-        return spec.stackable and (spec.small or on_gpu)
+        return spec.stacks(on_gpu)
 
     def groups(self, fits: list[Fit]) -> Iterator[list[Fit]]:
         from auricle.training.stacking import stacks
@@ -33,23 +35,21 @@ class NetworkLearner(Learner):
         return stacks(self.spec, fits, self._stack_size() if len(fits) > 1 else 1)
 
     def fit(self, group: list[Fit]) -> list[FitResult]:
-        from auricle.hardware import computing
         from auricle.training.stacking import train_stack
 
-        # How many fits a worker happens to get must not change them.
-        always_vmap = self._may_stack and self.spec.small and self.allowance.stack != 1
-        with computing(self.allowance.threads):
-            return train_stack(self.spec, self._batches(), self.targets, group, always_vmap)
+        with self._computing() as source:
+            # Neither how many fits a worker happens to get, nor where their features are, may change them.
+            always_vmap = self._stacks
+            return train_stack(self.spec, source, self.targets, group, always_vmap, self.allowance.gpu_share)
 
     def fit_resumably(self, fit: Fit, checkpoints: Checkpoints) -> tuple[FitResult, bytes]:
         """One fit, from its checkpoint if it has one, and its weights. In a data-parallel team, all call this."""
         from safetensors.torch import save
 
-        from auricle.hardware import computing
         from auricle.training.loop import Trainer
 
-        with computing(self.allowance.threads):
-            trainer, due = Trainer(self.spec, self._batches(), self.targets, [fit]), 0.0
+        with self._computing() as source:
+            trainer, due = Trainer(self.spec, source, self.targets, [fit]), 0.0
             _resume(trainer, checkpoints)
             while not trainer.selection.done:
                 trainer.run_epoch()
@@ -61,39 +61,51 @@ class NetworkLearner(Learner):
         return result, save({name: values[0].contiguous() for name, values in trainer.stack.state.items()})
 
     def seconds_per_fit(self, sizes: list[int]) -> float:
-        from auricle.hardware import computing
         from auricle.training.loop import Trainer
 
         rng, training = np.random.default_rng(0), self.spec.training
-        chunks = len(next(iter(self._batches().lengths.values())))
         share = min(1, TIMED_STEPS * training.batch_size / sizes[0])
-        sides = [rng.integers(chunks, size=max(1, round(size * share))) for size in sizes]
+        sides = [rng.integers(self._source.chunks, size=max(1, round(size * share))) for size in sizes]
         stacked = min(TIMED_STACK, self._stack_size())
-        with computing(self.allowance.threads):
-            trainer = Trainer(self.spec, self._batches(), self.targets, [Fit("", "", 0, *sides)] * stacked)
+        with self._computing() as source:
+            trainer = Trainer(self.spec, source, self.targets, [Fit("", "", 0, *sides)] * stacked)
             trainer.run_epoch()
             started = time.perf_counter()
             trainer.run_epoch()
         epochs = min(training.epochs, training.patience_from + 2 * (training.patience or training.epochs))
         return (time.perf_counter() - started) * (epochs + 1) / share / stacked
 
-    @property
-    def _may_stack(self) -> bool:
-        return self.spec.stackable and not isinstance(self.features, FeatureTable)
-
-    def _batches(self) -> "Batches":
+    @cached_property
+    def _source(self) -> "Source":
         from auricle.training.batches import open_batches
 
-        return open_batches(self.features, self.allowance.features_key)
+        return open_batches(self.features, self.allowance.features_key, self.allowance.gpu_share)
+
+    @contextmanager
+    def _computing(self) -> Iterator["Source"]:
+        from auricle import hardware
+
+        with hardware.computing(self.allowance.threads):
+            source = self._source
+            try:
+                yield source
+            finally:
+                hardware.trim(source.device, self.allowance.gpu_share)
+
+    @property
+    def _stacks(self) -> bool:
+        if self.allowance.stack:
+            return self.spec.stackable and self.allowance.stack > 1
+        return self.spec.stacks(on_gpu=self._source.device.type == "cuda")
 
     def _stack_size(self) -> int:
-        from auricle.hardware import computing
         from auricle.training.stacking import stack_size
 
-        if not self._may_stack:
+        # Each fit reads in an order of its own, so a stack would save no reading, and hold more.
+        if not self._stacks or isinstance(self.features, FeatureTable):
             return 1
-        with computing(self.allowance.threads):
-            return self.allowance.stack or stack_size(self.spec, self._batches(), self.allowance.gpu_share)
+        with self._computing() as source:
+            return self.allowance.stack or stack_size(self.spec, source, self.allowance.gpu_share)
 
 
 def _resume(trainer: "Trainer", checkpoints: Checkpoints) -> None:

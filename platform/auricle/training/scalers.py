@@ -9,18 +9,18 @@ from torch import Tensor
 from auricle.features.table import COVARIATES
 from auricle.models.nodes import Inputs
 from auricle.training import covariates
-from auricle.training.batches import Batches
+from auricle.training.batches import Source
 from auricle.training.spec import Fit, FitSpec
 from auricle.training.stack import State
 
 ROWS_AT_ONCE = 128
 
 
-def _in_batches(source: Batches, rows: np.ndarray) -> Iterator[Inputs]:
+def _in_batches(source: Source, rows: np.ndarray) -> Iterator[Inputs]:
     return source.batches([rows[at : at + ROWS_AT_ONCE] for at in range(0, len(rows), ROWS_AT_ONCE)])
 
 
-def _scalers(names: list[str], source: Batches, rows: np.ndarray) -> State:
+def _scalers(names: list[str], source: Source, rows: np.ndarray) -> State:
     sums: dict[str, Tensor] = {}
     counts = dict.fromkeys(names, 0)
     for inputs in _in_batches(source, rows):
@@ -37,7 +37,7 @@ def _scalers(names: list[str], source: Batches, rows: np.ndarray) -> State:
     return state
 
 
-def _covariates(spec: FitSpec, source: Batches, rows: np.ndarray, targets: np.ndarray) -> State:
+def _covariates(spec: FitSpec, source: Source, rows: np.ndarray, targets: np.ndarray) -> State:
     known = torch.cat([inputs[COVARIATES].values[:, 0] for inputs in _in_batches(source, rows)]).cpu().numpy()
     centre, scale = covariates.centre_and_scale(known)
     weights = covariates.linear_outputs(covariates.standardised(known, centre, scale), targets, spec)
@@ -45,12 +45,13 @@ def _covariates(spec: FitSpec, source: Batches, rows: np.ndarray, targets: np.nd
     return {f"covariates.{name}": torch.from_numpy(values) for name, values in parts.items()}
 
 
-def fit_scalers(state: State, spec: FitSpec, source: Batches, targets: np.ndarray, fits: list[Fit]) -> None:
+def fit_scalers(state: State, spec: FitSpec, source: Source, targets: np.ndarray, fits: list[Fit]) -> None:
     names = [
         name for name, features in spec.inputs.items() if spec.training.standardise and not features.encoder.finetune
     ]
     by_fold: dict[bytes, State] = {}
-    for at, fit in enumerate(fits):
+    each: list[State] = []
+    for fit in fits:
         labelled = fit.labelled_as(fit.train)
         if (fold := fit.train.tobytes() + labelled.tobytes()) not in by_fold:
             by_fold[fold] = _scalers(names, source, fit.train) if names else {}
@@ -59,5 +60,6 @@ def fit_scalers(state: State, spec: FitSpec, source: Batches, targets: np.ndarra
                 by_fold[fold]["rating_scale"] = torch.tensor([ratings.mean(), ratings.std() or 1.0])
             if spec.covariates:
                 by_fold[fold] |= _covariates(spec, source, fit.train, targets[labelled])
-        for name, values in by_fold[fold].items():
-            state[name][at] = values
+        each.append(by_fold[fold])
+    for name in each[0]:
+        state[name].copy_(torch.stack([own[name] for own in each]))

@@ -1,6 +1,7 @@
 """Choosing checkpoints and stopping early, from validation measures alone, for each fit of a stack."""
 
 import numpy as np
+import torch
 
 from auricle.training.config import TrainingConfig
 from auricle.training.stack import Stack
@@ -27,8 +28,10 @@ class Selection:
     def done(self) -> bool:
         return self.epochs >= self.config.epochs or not self.running.any()
 
-    def curves(self, fit: int) -> np.ndarray:
-        return np.stack(self.history, -1)[:, fit, : self.trained[fit]]
+    def curves(self) -> list[np.ndarray]:
+        """For each fit, [3, its epochs]."""
+        history = np.stack(self.history, -1)
+        return [history[:, fit, :epochs] for fit, epochs in enumerate(self.trained)]
 
     def record(self, measures: np.ndarray, by_accuracy: bool) -> None:
         """Take an epoch's training loss, validation loss and validation accuracy."""
@@ -45,8 +48,13 @@ class Selection:
             self.running &= self.epochs - np.maximum(self.improved_at, self.config.patience_from) < self.config.patience
 
     def _keep(self, checkpoint: str, fits: np.ndarray) -> None:
-        # Runs of neighbouring fits are copied as slices, with no temporary and no wait for the device.
         runs = np.flatnonzero(np.diff(fits, prepend=False, append=False)).reshape(-1, 2).tolist()
-        for name, kept in self.states[checkpoint].items():
+        pairs = [(kept, self.stack.state[name]) for name, kept in self.states[checkpoint].items()]
+        if self.stack.device.type == "cuda" and len(runs) > 1:  # launching a copy costs more than its bytes
+            chosen = torch.from_numpy(fits).to(self.stack.device, non_blocking=True)
+            for kept, live in pairs:
+                torch.where(chosen.view(-1, *[1] * (kept.dim() - 1)), live, kept, out=kept)
+            return
+        for kept, live in pairs:
             for start, stop in runs:
-                kept[start:stop] = self.stack.state[name][start:stop]
+                kept[start:stop] = live[start:stop]

@@ -68,6 +68,15 @@ class FitSpec:
         """Whether a chunk is just a few vectors."""
         return all(features.form == "statistics" for features in self.inputs.values())
 
+    def stacks(self, on_gpu: bool) -> bool:
+        """Whether its fits train faster in a stack."""
+        return self.stackable and (on_gpu or (self.small and self.model.stacks_on_processor))
+
+    @property
+    def replayable(self) -> bool:
+        """Whether every step of one shape runs the same kernels. That can't be known of a user's code."""
+        return not (self.code.has_users or self.loss or self.tunes_encoder)
+
 
 @dataclass(frozen=True)
 class Fit:

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.optim.adamw import adamw
 
+from auricle import hardware
 from auricle.models.collectives import share_batch_norm, summed, workers
+from auricle.models.dropout import drawing
 from auricle.models.nodes import Inputs, Nodes
 from auricle.training.network import Network
 from auricle.training.spec import FitSpec
@@ -22,9 +24,9 @@ class Stack:
         self.plain = len(seeds) == 1 and not always_vmap
         built = {}
         for seed in set(seeds):
-            torch.manual_seed(seed)
+            hardware.seed(seed, device)
             built[seed] = Network(spec).to(device)
-        self.network, self.size = built[seeds[0]], len(seeds)
+        self.network, self.size, self.device = built[seeds[0]], len(seeds), device
         if workers() > 1:
             share_batch_norm(self.network)
         states = {seed: network.state_dict(keep_vars=True) for seed, network in built.items()}
@@ -41,18 +43,19 @@ class Stack:
         # [fit, ...] either way, and sharing memory with what trains.
         self.state: State = {name: t.detach()[None] if self.plain else t.detach() for name, t in self.tensors.items()}
 
-    def __call__(self, inputs: Inputs, explain: bool = False) -> Any:
-        """Inputs and outputs are [fit, batch, ...]."""
+    def __call__(self, inputs: Inputs, samples: Tensor | None = None, explain: bool = False) -> Any:
+        """Inputs and outputs are [fit, batch, ...], as are the `samples`, from which dropout draws."""
         if self.plain:
-            result = self.network(
-                {name: Nodes(*(part[0] for part in nodes)) for name, nodes in inputs.items()}, explain
-            )
+            own = {name: Nodes(*(part[0] for part in nodes)) for name, nodes in inputs.items()}
+            with drawing(None if samples is None else samples[0]):
+                result = self.network(own, explain)
             return {name: value[None] for name, value in result.items()} if explain else result[None]
 
-        def one(tensors: State, batch: Inputs) -> Any:
-            return functional_call(self.network, tensors, (batch, explain), tie_weights=False)
+        def one(tensors: State, batch: Inputs, numbers: Tensor | None) -> Any:
+            with drawing(numbers):
+                return functional_call(self.network, tensors, (batch, explain), tie_weights=False)
 
-        return torch.vmap(one)(self.tensors, inputs)
+        return torch.vmap(one, (0, 0, None if samples is None else 0))(self.tensors, inputs, samples)
 
     def snapshot(self) -> State:
         return {name: tensor.clone() for name, tensor in self.state.items()}
@@ -75,22 +78,22 @@ class Adam:
             for (name, weight), steps in zip(self.weights.items(), self.steps)
         }
 
-    def step(self, loss: Tensor, rate: float) -> None:
+    def step(self, loss: Tensor, rate: float | Tensor) -> None:
         gradients = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
         if workers() > 1:
             mean = summed(torch.cat([gradient.flatten() for gradient in gradients])) / workers()
             sizes = [gradient.numel() for gradient in gradients]
             gradients = tuple(part.view(gradient.shape) for part, gradient in zip(mean.split(sizes), gradients))
-        by_rate = defaultdict(list)
+        by_part = defaultdict(list)
         for (name, weight), gradient in zip(self.weights.items(), gradients):
-            own_rate = rate * self.encoder_rate if name.startswith("inputs.") else rate
-            by_rate[own_rate].append((_as_stored(gradient, weight).contiguous(), *self._operands[name]))
-        for own_rate, operands in by_rate.items():
+            slope = _as_stored(gradient, weight).contiguous()
+            by_part[name.startswith("inputs.")].append((slope, *self._operands[name]))
+        for of_encoder, operands in by_part.items():
             slopes, weights, means, squares, steps = map(list, zip(*operands))
             adamw(
                 *(weights, slopes, means, squares, [], steps),
                 fused=True,
-                lr=own_rate,
+                lr=rate * self.encoder_rate if of_encoder else rate,
                 beta1=0.9,
                 beta2=0.999,
                 weight_decay=self.weight_decay,

@@ -2,11 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 
-from auricle.training.batches import Batches
+from auricle import hardware
+from auricle.features.table import COVARIATES
+from auricle.models.nodes import Nodes
+from auricle.training.batches import Source
 from auricle.training.learner import out_of_memory
 from auricle.training.loop import Trainer
 from auricle.training.network import Network
@@ -15,20 +19,39 @@ from auricle.training.spec import Fit, FitResult, FitSpec
 # A stack is fastest while its weights, gradients and moments stay in the last-level cache.
 CPU_STACK_BYTES = 128 << 20
 BYTES_PER_WEIGHT = 16
-CHECKPOINTED_BYTES_PER_WEIGHT = 32
-BYTES_PER_INPUT_VALUE = 64  # with the activations that it gives rise to
+# On a card, two checkpoints count too, as do copies in bfloat16 and what a step needs only for a moment.
+GPU_BYTES_PER_WEIGHT = 40
+GPU_BYTES_PER_SAVED_BYTE = 3
+MEASURED_SAMPLES = 2
 
 
-def stack_size(spec: FitSpec, source: Batches, gpu_share: float) -> int:
-    on_gpu = source.device.type == "cuda"
-    if not (on_gpu or spec.small):
-        return 1
-    weights = sum(weight.numel() for weight in Network(spec).parameters())
-    if not on_gpu:
+def stack_size(spec: FitSpec, source: Source, gpu_share: float) -> int:
+    network = Network(spec)
+    weights = sum(weight.numel() for weight in network.parameters())
+    if source.device.type != "cuda":
         return max(1, CPU_STACK_BYTES // (BYTES_PER_WEIGHT * weights))
-    values = sum(int(source.lengths[name].max()) * width for name, width in spec.widths.items())
-    each = CHECKPOINTED_BYTES_PER_WEIGHT * weights + BYTES_PER_INPUT_VALUE * values * spec.training.batch_size
-    return max(1, int(torch.cuda.mem_get_info()[0] * gpu_share / 2) // each)
+    batch = min(spec.training.batch_size, source.chunks)
+    each = GPU_BYTES_PER_WEIGHT * weights + GPU_BYTES_PER_SAVED_BYTE * batch * sample_bytes(network, spec, source)
+    return max(1, (hardware.budget(source.device, gpu_share) - source.bytes_on_card) // each)
+
+
+def sample_bytes(network: Network, spec: FitSpec, source: Source) -> int:
+    """The inputs of a sample of the greatest length, and what the network saves of it for the gradient."""
+    inputs = {}
+    for name, width in (spec.widths | ({COVARIATES: spec.covariates} if spec.covariates else {})).items():
+        times = torch.zeros(MEASURED_SAMPLES, 1 if name == COVARIATES else max(1, source.lengths[name].max()))
+        inputs[name] = Nodes(torch.zeros(*times.shape, width), times == 0, times)
+    saved = [nodes.values for nodes in inputs.values()]
+
+    def save(tensor: torch.Tensor) -> int:
+        saved.append(tensor.detach())
+        return len(saved) - 1
+
+    with torch.autograd.graph.saved_tensors_hooks(save, saved.__getitem__):
+        network(inputs)
+    sizes = {tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor in saved}
+    weights = {weight.data_ptr() for weight in network.parameters()}
+    return sum(size for place, size in sizes.items() if place not in weights) // MEASURED_SAMPLES
 
 
 def stacks(spec: FitSpec, fits: list[Fit], size: int) -> Iterator[list[Fit]]:
@@ -42,13 +65,14 @@ def stacks(spec: FitSpec, fits: list[Fit], size: int) -> Iterator[list[Fit]]:
 
 
 def train_stack(
-    spec: FitSpec, source: Batches, targets: np.ndarray, fits: list[Fit], always_vmap: bool
+    spec: FitSpec, source: Source, targets: np.ndarray, fits: list[Fit], always_vmap: bool, gpu_share: float
 ) -> list[FitResult]:
-    """Train fits together, or in halves if they don't fit in memory."""
+    """Train fits together, or in halves if they don't fit in memory. Only a lone fit may take more than the share."""
     try:
-        return Trainer(spec, source, targets, fits, always_vmap).run()
+        with hardware.limited_to(source.device, gpu_share) if len(fits) > 1 else nullcontext():
+            return Trainer(spec, source, targets, fits, always_vmap).run()
     except (MemoryError, RuntimeError) as error:
         if len(fits) == 1 or not out_of_memory(error):
             raise
     halves = fits[: len(fits) // 2], fits[len(fits) // 2 :]
-    return [result for half in halves for result in train_stack(spec, source, targets, half, always_vmap)]
+    return [result for half in halves for result in train_stack(spec, source, targets, half, always_vmap, gpu_share)]

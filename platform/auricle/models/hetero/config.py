@@ -71,7 +71,7 @@ class Hetero(LinkedNodes):
 
     @property
     def stackable(self) -> bool:
-        return not self.dropout
+        return True
 
     def build(self, widths: dict[str, int], task: Task) -> "nn.Module":
         from auricle.models.hetero.network import HeteroGraph

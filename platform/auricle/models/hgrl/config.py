@@ -33,6 +33,7 @@ class EventsAndRating(ModelConfig):
 @register
 class Hgrl(EventsAndRating):
     name = "hgrl"
+    stacks_on_processor = False  # there vmap slows a lone fit, and a stack pays only for a few classes
 
     # Without a hierarchy there are no coarse nodes, and every variant is fAR.
     variant: Literal["fAR", "fcAR-UL", "fcAR-SL"] = "fcAR-SL"
@@ -57,6 +58,10 @@ class Hgrl(EventsAndRating):
     def idle_settings(self, widths: dict[str, int], available: Task) -> set[str]:
         idle = set() if available.coarse else {"variant", "coarse_weight"}
         return idle if available.rating else idle | {"rating_weight"}
+
+    @property
+    def stackable(self) -> bool:
+        return True
 
     def build(self, widths: dict[str, int], task: Task) -> "nn.Module":
         from auricle.models.hgrl.network import HierarchicalGraph

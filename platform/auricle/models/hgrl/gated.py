@@ -12,15 +12,27 @@ class _GatedMean(torch.autograd.Function):
     """Each target's mean of the messages, weighted by sigmoid gates. By hand, the gradient takes half the passes."""
 
     @staticmethod
-    def forward(ctx: Any, raw: Tensor, message: Tensor, real: Tensor | None) -> Tensor:
+    def forward(raw: Tensor, message: Tensor, real: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """The mean, then what the gradient needs."""
         gates = raw.sigmoid() if real is None else raw.sigmoid().mul_(real.view(*raw.shape[1:3], 1))
         total = gates.sum(2) + EPSILON
-        mean = (gates * message[:, None]).sum(2) / total
-        ctx.save_for_backward(gates, message, total, mean)
-        return mean
+        return (gates * message[:, None]).sum(2) / total, gates, total
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        mean, gates, total = output
+        ctx.save_for_backward(gates, inputs[1], total, mean)
+        ctx.mark_non_differentiable(gates, total)
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple[int, ...], raw: Tensor, message: Tensor, real: Tensor | None) -> Any:  # type: ignore[override]
+        """Samples don't meet here, so the fits of a stack are one long batch."""
+        raw, message = (values.movedim(dim, 0).flatten(0, 1) for values, dim in zip((raw, message), dims))
+        return tuple(part.unflatten(0, (info.batch_size, -1)) for part in _GatedMean.apply(raw, message, real)), 0
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor, *_: None) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
         gates, message, total, mean = ctx.saved_tensors
         weighted = gates * (gradient / total)[:, :, None]
         by_message = weighted.sum(1)
@@ -42,16 +54,21 @@ class GatedLayer(nn.Module):
         self.edge_norm = None if last else nn.BatchNorm1d(width)
         self.residual = before == width
 
+    def _projected(self, nodes: Tensor) -> Tensor:
+        # Batch norm cancels the first two biases, so their gradient is rounding error, which Adam would follow.
+        cancelled, of_gates = self.project.bias.chunk(2)
+        return nn.functional.linear(nodes, self.project.weight, torch.cat([cancelled.detach(), of_gates]))
+
     def forward(self, nodes: Tensor, edges: Tensor, links: Tensor | None) -> tuple[Tensor, Tensor]:
         """`links` lists the real edges as target * nodes + source; None is the complete graph."""
-        own, message, source, target = self.project(nodes).chunk(4, -1)
+        own, message, source, target = self._projected(nodes).chunk(4, -1)
         if edges.dim() == 1:
             raw = (target + self.edge(edges))[:, :, None] + source[:, None]
         else:
             ends = (target[:, :, None] + source[:, None]).flatten(0, 2)
             raw = torch.addmm(ends, edges.flatten(0, 2), self.edge.weight.T).view(*edges.shape[:3], -1)
-        real = None if links is None else raw.new_zeros(raw.shape[1] ** 2).index_fill(0, links, 1)
-        gathered = _GatedMean.apply(raw, message.contiguous(), real)
+        real = None if links is None else links.new_zeros(raw.shape[1] ** 2, dtype=raw.dtype).index_fill(0, links, 1)
+        gathered, *_ = _GatedMean.apply(raw, message.contiguous(), real)
         new_nodes = self.node_norm((own + gathered).flatten(0, 1)).relu().view_as(own)
         new_nodes = nodes + new_nodes if self.residual else new_nodes
         if self.edge_norm is None:
