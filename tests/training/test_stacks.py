@@ -52,6 +52,17 @@ def test_the_larger_models_stack_on_a_gpu_only(name):
     assert spec.stacks(on_gpu=True) and not spec.stacks(on_gpu=False)
 
 
+@pytest.mark.parametrize("parent", [Hetero, Hgrl])
+def test_a_subclass_with_torchs_dropout_still_trains(parent):
+    class Noisy(parent):
+        def build(self, widths, task):
+            return torch.nn.Sequential(super().build(widths, task), torch.nn.Dropout(0.1))
+
+    dataset, spec, fits = ragged(Noisy(), TRAINING.model_copy(update={"epochs": 1}))
+    assert not spec.replayable
+    assert [result.error for result in train(dataset, spec, fits[:2], stack=2)] == [None, None]
+
+
 def test_a_stacks_size_counts_what_the_model_makes_of_its_input():
     def needed(model, classes):
         dataset = dataset_of(labelled(np.arange(classes)), model, np.zeros((classes, 1, 10, 4)))

@@ -172,10 +172,11 @@ def _usable_card() -> cards.Card:
     from auricle.hardware import device
 
     try:
-        return device().index
+        device()
     except UserError as error:
         say(f"Predicting on the processor. {str(error).rpartition('. ')[0]}.")
         return None
+    return cards.current()
 
 
 def _spec_of(config: Tree, weights: str | None) -> FitSpec:

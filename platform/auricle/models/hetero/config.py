@@ -71,7 +71,7 @@ class Hetero(LinkedNodes):
 
     @property
     def stackable(self) -> bool:
-        return True
+        return type(self).build is Hetero.build  # a subclass's own network may draw or branch
 
     def build(self, widths: dict[str, int], task: Task) -> "nn.Module":
         from auricle.models.hetero.network import HeteroGraph

@@ -61,7 +61,7 @@ class Hgrl(EventsAndRating):
 
     @property
     def stackable(self) -> bool:
-        return True
+        return type(self).build is Hgrl.build  # a subclass's own network may draw or branch
 
     def build(self, widths: dict[str, int], task: Task) -> "nn.Module":
         from auricle.models.hgrl.network import HierarchicalGraph
