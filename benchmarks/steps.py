@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import yaml
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
@@ -20,7 +21,8 @@ from torch_geometric.data import Batch
 
 from auricle.corpus.chunks import Chunking
 from auricle.corpus.task import Task
-from auricle.experiment.layers import expand, resolve
+from auricle.experiment.config import Experiment
+from auricle.experiment.layers import PRESETS, expand, resolve
 from auricle.features.catalog import Mfcc
 from auricle.features.spec import FeatureSpec
 from auricle.features.table import Column
@@ -78,6 +80,12 @@ def _data(case: Case) -> tuple[dict[str, np.ndarray], np.ndarray]:
     return values, case.task.targets(labels.astype(np.uint8), rng.normal(size=case.batch))
 
 
+def _paper(model: str, precision: str) -> Experiment:
+    """The preset is read here, since Auricle's reader needs ftfy, which gpu.py does without."""
+    preset = yaml.safe_load((PRESETS / f"{model}-paper.yaml").read_text())
+    return resolve([expand(preset), expand({"model": model, "training.precision": precision})])
+
+
 def ours(model: str, precision: str) -> tuple[Step, int]:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
@@ -87,7 +95,7 @@ def ours(model: str, precision: str) -> tuple[Step, int]:
 
 def our_step(model: str, case: Case, precision: str, device: torch.device, stack: int = 0) -> tuple[Step, int]:
     """A step, which includes gathering its batch, and the number of fits that it trains."""
-    paper = resolve([expand({"model": model, "preset": "paper", "training.precision": precision})])
+    paper = _paper(model, precision)
     (values, targets), rows = _data(case), np.arange(case.batch)
     columns = {}
     for name, (nodes, width) in case.inputs.items():
@@ -117,7 +125,7 @@ def stock(model: str, precision: str) -> tuple[Step, int]:
 def stock_step(model: str, case: Case, device: torch.device) -> Step:
     """A step on a batch that is already collated."""
     torch.manual_seed(0)
-    config = resolve([expand({"model": model, "preset": "paper"})]).model
+    config = _paper(model, "float32").model
     values, targets = _data(case)
     clips = [{name: torch.from_numpy(x[clip]) for name, x in values.items()} for clip in range(case.batch)]
     widths, wanted = {name: width for name, (_, width) in case.inputs.items()}, torch.from_numpy(targets).to(device)
