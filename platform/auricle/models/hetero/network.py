@@ -23,6 +23,7 @@ class Gcn(nn.Module):
 
     def forward(self, nodes: Tensor, adjacency: Tensor, other_bias: Tensor | None = None) -> Tensor:
         bias = self.bias if other_bias is None else self.bias + other_bias
+        bias = bias.to(nodes.dtype)  # under vmap, it would raise the nodes to float32
         if nodes.shape[-1] <= len(self.weight):  # mix neighbours on the narrower side
             return linear(torch.bmm(adjacency, nodes), self.weight, bias)
         return torch.baddbmm(bias, adjacency, linear(nodes, self.weight))
