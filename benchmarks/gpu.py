@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "platform"))
 
@@ -35,6 +36,7 @@ from auricle.features.extraction import plan_extraction
 from auricle.features.spec import FeatureSpec
 from auricle.storage.workspace import Workspace
 from auricle.testing.generated import dataset_with, labelled, places_of, spec_of
+from auricle.training import replay
 from auricle.training.spec import FitResult, FitSpec
 from stock.gpu_fits import StockFits, tensor_cores
 
@@ -176,9 +178,11 @@ def step_rows(size: Size) -> Iterator[Row]:
             case = replace(case, batch=4, inputs=inputs)
         with tensor_cores():
             baseline = step_seconds(steps.stock_step(model, case, device), size)
-        with hardware.computing():
-            seconds = step_seconds(steps.our_step(model, case, "auto", device, stack=1)[0], size)
-        yield {"name": f"{model}, one step of one fit", "seconds": seconds, "baseline_seconds": baseline}
+        row = {"name": f"{model}, one step of one fit", "baseline_seconds": baseline}
+        for figure, graphs in {"seconds": replay.MOST_GRAPHS, "seconds_without_graphs": 0}.items():
+            with hardware.computing(), patch.object(replay, "MOST_GRAPHS", graphs):
+                row[figure] = step_seconds(steps.our_step(model, case, "auto", device, stack=1)[0], size)
+        yield row
 
 
 class _FromSamples:

@@ -118,8 +118,9 @@ def test_stacks_keep_to_the_share_even_when_asked_for_more(stack, monkeypatch):
     assert torch.cuda.get_per_process_memory_fraction() == 1
 
 
-def test_fits_leave_nothing_on_the_card_but_the_kept_features():
-    dataset, spec, fits = ragged(STACKED["hetero"], LONGER)
+@pytest.mark.parametrize("model", STACKED.values(), ids=STACKED)
+def test_fits_leave_nothing_on_the_card_but_the_kept_features(model):
+    dataset, spec, fits = ragged(model, LONGER)
     train(dataset, spec, fits)
     gc.collect()
     before = torch.cuda.memory_allocated()

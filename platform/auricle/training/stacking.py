@@ -1,5 +1,6 @@
 """Which fits train as one stack, and what to do when a stack is too large."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -21,7 +22,7 @@ CPU_STACK_BYTES = 128 << 20
 BYTES_PER_WEIGHT = 16
 # On a card, two checkpoints count too, as do copies in bfloat16 and what a step needs only for a moment.
 GPU_BYTES_PER_WEIGHT = 40
-GPU_BYTES_PER_SAVED_BYTE = 3
+GPU_BYTES_PER_SAVED_BYTE = 4
 MEASURED_SAMPLES = 2
 
 
@@ -74,5 +75,6 @@ def train_stack(
     except (MemoryError, RuntimeError) as error:
         if len(fits) == 1 or not out_of_memory(error):
             raise
+    gc.collect()  # the failed try's tensors may be held by a cycle
     halves = fits[: len(fits) // 2], fits[len(fits) // 2 :]
     return [result for half in halves for result in train_stack(spec, source, targets, half, always_vmap, gpu_share)]
