@@ -73,8 +73,9 @@ def small(tmp_path):
 
 @pytest.fixture
 def on_the_processor(monkeypatch):
-    """For exact values: a GPU rounds otherwise, and draws other dropout masks."""
+    """For exact values: a GPU rounds otherwise."""
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("auricle.cards.present", lambda: False)
 
 
 @pytest.fixture

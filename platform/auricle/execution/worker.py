@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from auricle.errors import ModelFailed, RunFailed, StorageError, UserError
+from auricle.errors import ModelFailed, RunFailed, StorageError, UserError, out_of_memory
 from auricle.execution.executor import FitJob
 from auricle.storage.checkpoints import Checkpoints
-from auricle.training.learner import Allowance, Features, out_of_memory
+from auricle.training.learner import Allowance, Features
 from auricle.training.learners import learner_of
 from auricle.training.networks import NetworkLearner
 from auricle.training.spec import Fit, FitResult

@@ -1,6 +1,5 @@
 """The one interface through which every kind of model is fitted."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -48,10 +47,3 @@ class Learner(ABC):
     @abstractmethod
     def seconds_per_fit(self, sizes: list[int]) -> float:
         """The time of a fit with this many training, validation and test chunks, from a short try on one core."""
-
-
-def out_of_memory(error: BaseException) -> bool:
-    torch = sys.modules.get("torch")
-    if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
-        return True
-    return isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)

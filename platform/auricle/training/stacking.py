@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from auricle import hardware
+from auricle.errors import out_of_memory
 from auricle.features.table import COVARIATES
 from auricle.models.nodes import Nodes
 from auricle.training.batches import Source
-from auricle.training.learner import out_of_memory
 from auricle.training.loop import Trainer
 from auricle.training.network import Network
 from auricle.training.spec import Fit, FitResult, FitSpec

@@ -133,7 +133,8 @@ class HubAudio(nn.Module):
         with refusing(lambda cause: self._refusal(f"fails on a chunk of {length / self.rate:g} s ({cause})")):
             # AST reads a fixed number of 10 ms frames: it would ignore the rest, and it pads a shorter chunk.
             longest = self.network.config.max_length * self.rate // 100 if self._patches else length
-            parts = samples.split(max(1, SAMPLES_AT_ONCE // longest))
+            # Copied back at once, so that the next part is prepared while a GPU works on this one.
+            parts = samples.cpu().split(max(1, SAMPLES_AT_ONCE // longest))
             pieces = [part.tensor_split(-(-length // longest), 1) for part in parts]
             return torch.cat([torch.cat(list(map(self._encode, in_time)), 1) for in_time in pieces])
 
@@ -142,9 +143,9 @@ class HubAudio(nn.Module):
         return bool(self.network.config.model_type == "audio-spectrogram-transformer")
 
     def _run(self, samples: Tensor, hidden_states: bool | list[int]) -> Any:
-        with torch.autocast(samples.device.type, enabled=False):
-            inputs = self.prepare(list(samples.cpu().numpy()), sampling_rate=self.rate, return_tensors="pt")
-        return self.network(**inputs.to(samples.device), output_hidden_states=hidden_states, return_dict=True)
+        with torch.autocast("cpu", enabled=False):
+            inputs = self.prepare(list(samples.numpy()), sampling_rate=self.rate, return_tensors="pt")
+        return self.network(**inputs.to(self.network.device), output_hidden_states=hidden_states, return_dict=True)
 
     def _encode(self, samples: Tensor) -> Tensor:
         output = self._run(samples, self.middle or False)

@@ -1,10 +1,28 @@
 """Log-mel and MFCC front ends. They run in float32, and no clip is affected by its batch."""
 
+import math
+
 import torch
-import torchaudio.functional as audio
 from torch import Tensor, nn
 
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# Slaney's mel scale is a straight line up to its knee, and a logarithm from there.
+_KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000, 15, math.log(6.4) / 27
+
+
+def _mels(hertz: float) -> float:
+    share = hertz / _KNEE_HERTZ
+    return _KNEE_MELS * share if share < 1 else _KNEE_MELS + math.log(share) / _LOG_STEP
+
+
+def mel_filters(rate: int, bins: int, bands: int, low: float, high: float) -> Tensor:
+    """[bins, bands]: triangles of equal area. Not torchaudio's, so that Whisper runs where that isn't installed."""
+    mels = torch.linspace(_mels(low), _mels(high), bands + 2, dtype=torch.float64)
+    corners = _KNEE_HERTZ * torch.where(mels < _KNEE_MELS, mels / _KNEE_MELS, (_LOG_STEP * (mels - _KNEE_MELS)).exp())
+    left, peak, right = corners[:-2], corners[1:-1], corners[2:]
+    hertz = torch.linspace(0, rate // 2, bins, dtype=torch.float64)[:, None]
+    height = torch.minimum((hertz - left) / (peak - left), (right - hertz) / (right - peak)).clamp(min=0)
+    return (2 * height / (right - left)).float()
 
 
 class FrontEnd(nn.Module):
@@ -32,8 +50,7 @@ class LogMelBands(FrontEnd):
         super().__init__()
         self.length, self.hop, self.pad = length, hop, pad
         low, high = band_limits or (0, rate / 2)
-        filters = audio.melscale_fbanks(length // 2 + 1, low, high, bands, rate, norm="slaney", mel_scale="slaney")
-        self.filters = nn.Buffer(filters, persistent=False)
+        self.filters = nn.Buffer(mel_filters(rate, length // 2 + 1, bands, low, high), persistent=False)
         self.taper = nn.Buffer(getattr(torch, f"{taper}_window")(length), persistent=False)
 
     def compute(self, samples: Tensor) -> Tensor:
@@ -52,9 +69,11 @@ class MfccWithDeltas(FrontEnd):
     """librosa's default MFCCs with their first and second deltas, [batch, frames, 3 * coefficients]."""
 
     def __init__(self, coefficients: int) -> None:
+        from torchaudio.functional import create_dct
+
         super().__init__()
         self.bands = LogMelBands(22_050, 2048, 512, 128)
-        self.cosines = nn.Buffer(audio.create_dct(coefficients, 128, "ortho"), persistent=False)
+        self.cosines = nn.Buffer(create_dct(coefficients, 128, "ortho"), persistent=False)
         # Derivatives of a line and a parabola fitted to nine frames.
         line = torch.arange(-4.0, 5.0)
         bend = line.square() - line.square().mean()
