@@ -132,8 +132,10 @@ class Search:
         if settings.concurrency:
             at_once = concurrency = settings.concurrency
         else:
-            races, at_once = _filling(races, self._trials_to_fill(races[0].schedule))
-            concurrency = max(2, -(-at_once // len(races)))
+            races, in_all = _filling(races, self._trials_to_fill(races[0].schedule))
+            concurrency = max(2, -(-in_all // len(races)))
+            # Ray serves its callers in turn, so in a long queue the oldest trial, which all wait for, might end last.
+            at_once = max(min(in_all, MOST_CONCURRENT), in_all // 2)
         trials = settings.trials or (MOST_TRIALS if settings.time else DEFAULT_TRIALS)
         budget = Budget(trials, time.monotonic() + (settings.time or math.inf), concurrency)
         with console.progress("Trials", None if trials == MOST_TRIALS else trials * len(races)) as advance:
