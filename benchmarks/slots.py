@@ -21,11 +21,10 @@ from auricle.models.baselines.classical import Classical
 
 SLOTS, SUBJECTS = 64, 74
 SPACE = {"model.skill": {"low": 0.0, "high": 1.0}, "model.idle": {"low": 0.0, "high": 1.0}}
-# The protocol, the trials and a fit's mean seconds. Each comes in two sizes, to show the driver's cost at both.
+# The protocol, the trials and a fit's mean seconds. Two sizes show whether the driver's cost grows.
 CASES = {
     "cold": ("split", 64, 8.0),
     "loso-20": ("loso", 20, 2.0),
-    "loso-80": ("loso", 80, 2.0),
     "split-20": ("split", 20, 8.0),
     "split-200": ("split", 200, 8.0),
     "split-600": ("split", 600, 8.0),

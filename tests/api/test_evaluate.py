@@ -64,7 +64,7 @@ def test_sound_and_picture_together_and_the_graph_matter(clips, quick):
 def test_hgrl_learns_events_and_rating_together(soundscapes, quick, variant):
     hierarchy = {"steady": ["hum", "hiss"], "other": ["beep", "chirp", "knock"]}
     settings = {"model.variant": variant, "data.hierarchy": hierarchy}
-    result = auricle.evaluate(soundscapes, model="hgrl", rating="rating", seeds=1, set=settings, **quick)
+    result = auricle.evaluate(soundscapes, model="hgrl", rating="rating", seeds=4, set=settings, **quick)
     found = {name: value["mean"] for name, value in result["metrics"].items()}
     assert found["accuracy"] > found["all_absent_accuracy"] + 0.2
     assert found["mse"] < found["mean_rating_mse"] / 3

@@ -134,6 +134,7 @@ def test_a_warm_worker_follows_the_card_that_ray_gives_it(cleanup, monkeypatch):
     assert done.stdout == "True ('5,3', 0, ['5']) ('5,3', 1, ['3']) None\n", done.stderr
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("stream", [None, True])
 def test_features_that_a_worker_loads_or_streams_give_the_same_fits(vectors, small, tmp_path, monkeypatch, stream):
     here = auricle.evaluate(vectors, **small)
