@@ -8,7 +8,9 @@ import pytest
 
 import auricle
 from auricle import limits
+from auricle.execution import cluster
 from auricle.execution.capacity import Autoscaler, Capacity, Node, Request
+from auricle.execution.executor import Compute
 from clusters import head, kill, node, notes, traced
 from support import command, flags, scores, wait_until
 
@@ -40,6 +42,19 @@ def test_the_autoscalers_limits_count_by_kind_and_in_all():
     assert Capacity(Node(0, 0), [], autoscaler(plain=plain)).slots(Request(1)) == 32
     assert Capacity(Node(0, 0), [], autoscaler(gpu=gpu | {"max_workers": 0})).why_never(GPU_SHARE, 1)
     assert Capacity(Node(0, 0), [], Autoscaler()).why_never(Request(4096), 1) is None
+
+
+def test_a_run_takes_up_a_gpu_that_joins_and_does_not_let_go_of_it(monkeypatch):
+    workers = [Node(8, 0)]
+    monkeypatch.setattr(cluster, "look", lambda autoscaler: Capacity(Node(0, 0), list(workers), autoscaler))
+    monkeypatch.setattr(cluster, "LOOK_EVERY_SECONDS", -1)
+    connected = cluster.Cluster(Compute(), None)
+    assert connected.request(share_gpu=True) == Request(1)
+    workers.append(Node(8, 1))
+    assert connected.request(share_gpu=True) == GPU_SHARE
+    assert cluster.Cluster(Compute(gpus=0), None).request() == Request(1)
+    workers.pop()
+    assert connected.request(share_gpu=True) == GPU_SHARE
 
 
 @pytest.mark.parametrize(

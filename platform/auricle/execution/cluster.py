@@ -28,6 +28,7 @@ class Cluster:
     def __init__(self, compute: Compute, autoscaler: Autoscaler | None) -> None:
         self.compute, self.autoscaler = compute, autoscaler
         self._seen, self._seen_at = look(autoscaler), time.time()
+        self._has_gpus = False
         self._waits: dict[Request, tuple[float, float]] = {}  # when each began, and when it was last spoken of
 
     @property
@@ -41,7 +42,9 @@ class Cluster:
         if self.compute.gpus is not None:
             return Request(self.compute.cpus, self.compute.gpus)
         with_gpu = Request(self.compute.cpus, 1 / SMALL_FITS_PER_GPU if share_gpu else 1)
-        return with_gpu if self.capacity.slots(with_gpu) else Request(self.compute.cpus)
+        # If the last GPU node goes, the run waits for another, and doesn't crawl on without one.
+        self._has_gpus = self._has_gpus or self.capacity.slots(with_gpu) > 0
+        return with_gpu if self._has_gpus else Request(self.compute.cpus)
 
     def slots(self, request: Request) -> int:
         """How many such workers to ask for. Asking is what makes an autoscaler add nodes."""
