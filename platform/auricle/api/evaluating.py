@@ -16,7 +16,7 @@ from auricle.evaluation.calibration import Block
 from auricle.evaluation.splits import Split
 from auricle.execution.choice import choose_executor
 from auricle.execution.executor import Executor
-from auricle.execution.fitter import FitLog, Fitter, Wanted, fit_together, run_together
+from auricle.execution.fitter import FitLog, Fitter, Wanted, run_together
 from auricle.experiment.config import Experiment
 from auricle.models.baselines.classical import Columns
 from auricle.reporting.tables import metric_columns, table_cells
@@ -109,7 +109,7 @@ def _prepare(experiment: Experiment, corpus: Corpus, executor: Executor) -> _Pre
 def _evaluate(prepared: _Prepared) -> RunResult:
     experiment, fitter, folds, blocks = prepared
     workspace = fitter.executor.workspace
-    (fitted,) = fit_together([prepared.wanted], "Fits")
+    fitted = stages.fit(fitter, experiment, folds)
     if isinstance(experiment.model, Columns):
         fitted = controls.fit_columns(fitter, experiment, folds, fitted, blocks)
     else:

@@ -26,6 +26,7 @@ from auricle.corpus.values import natural
 from auricle.errors import UserError, bullets
 from auricle.evaluation.coverage import class_gaps
 from auricle.evaluation.dataset import Dataset, assemble, identifying_input, unit_numbers
+from auricle.evaluation.fitted import Fitted
 from auricle.evaluation.folds import MAX_FITS, Fold, fold_seeds
 from auricle.evaluation.record import NO_SUBJECTS, Kind
 from auricle.evaluation.runs import Run
@@ -33,7 +34,7 @@ from auricle.evaluation.splits import Split, Splitter
 from auricle.evaluation.subgroups import subgroups
 from auricle.execution.choice import choose_executor
 from auricle.execution.executor import Executor
-from auricle.execution.fitter import Fitter, Wanted
+from auricle.execution.fitter import Fitter, Wanted, fit_together
 from auricle.experiment.config import Experiment
 from auricle.features.extraction import ExtractionPlan, plan_extraction, with_guessed_seconds
 from auricle.features.spec import FeatureSpec
@@ -298,6 +299,12 @@ def wanted(fitter: Fitter, experiment: Experiment, folds: Split) -> Wanted:
     return Wanted(
         fitter, experiment.fit_spec(fitter.dataset), fold_seeds(folds.folds, experiment.seeds or DEFAULT_SEEDS)
     )
+
+
+def fit(fitter: Fitter, experiment: Experiment, folds: Split) -> Fitted:
+    """Train those that have no record yet."""
+    (fitted,) = fit_together([wanted(fitter, experiment, folds)], "Fits")
+    return fitted
 
 
 def notes(experiment: Experiment, dataset: Dataset, workspace: Workspace, folds: Split | None = None) -> list[str]:
