@@ -65,8 +65,9 @@ def interrupt(arguments, watched, rng, victims=("driver", "worker", "node", "ctr
     return True
 
 
+# It is slow while the file DAWDLE exists.
 SLOW_TREE = """
-import time
+import os, time
 from auricle import models
 from auricle.models.baselines.classical import Tree
 
@@ -76,21 +77,23 @@ class Slow(Tree):
     idle: float = 0
 
     def fitted(self, *arguments):
-        time.sleep(0.1)
+        time.sleep(0.5 * os.path.exists(DAWDLE))
         return super().fitted(*arguments)
 """
 
 
 @pytest.mark.cluster
 def test_a_sweep_outlives_a_kill_of_each_kind(vectors, small, tmp_path):
-    (tmp_path / "slow.py").write_text(SLOW_TREE)
+    (dawdle := tmp_path / "dawdle").touch()
+    (tmp_path / "slow.py").write_text(f"DAWDLE = {str(dawdle)!r}\n{SLOW_TREE}")
     (tmp_path / "space.yaml").write_text("model.idle: {low: 0.0, high: 1.0}")
     options = small | {"model": "slow", "plugin": tmp_path / "slow.py", "space": tmp_path / "space.yaml"}
     options |= {"trials": 4, "seeds": 2, "protocol": "loso", "set": {"search.concurrency": 2}}
     auricle.extract(vectors, **small)
     on_ray = ["sweep", vectors, *flags(options | {"local": False})]
     for victim in ("driver", "worker", "node", "ctrl-c"):
-        assert interrupt(on_ray, tmp_path / "w" / "fits", random.Random(0), [victim])
+        assert interrupt(on_ray, tmp_path / "w" / "fits", random.Random(0), [victim]), victim
+    dawdle.unlink()
     rough = auricle.sweep(vectors, **options)
     calm = auricle.sweep(vectors, **options | {"workspace": tmp_path / "calm"})
     assert rough["fits"]["reused"] > 0 and rough["search"] == calm["search"] and scores(rough).equals(scores(calm))
