@@ -33,7 +33,10 @@ def interrupt(arguments, watched, rng, victims=("driver", "worker", "node", "ctr
     def files():
         return set(watched.glob("*/*.parquet"))
 
-    before = files()
+    def has_ray():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return any(child.name() == "raylet" for child in psutil.Process(process.pid).children())
+
     process = subprocess.Popen(
         command(*arguments),
         stdout=subprocess.DEVNULL,
@@ -41,6 +44,9 @@ def interrupt(arguments, watched, rng, victims=("driver", "worker", "node", "ctr
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell would have it ignored
     )
+    # Until then, a worker that outlived the last round may still store something.
+    wait_until(lambda: process.poll() is not None or has_ray(), 300)
+    before = files()
     wait_until(lambda: files() - before or process.poll() is not None, 300)
     time.sleep(rng.uniform(0, 0.5))
     if process.poll() is not None:
@@ -88,7 +94,7 @@ def test_a_sweep_outlives_a_kill_of_each_kind(vectors, small, tmp_path):
     (tmp_path / "slow.py").write_text(f"DAWDLE = {str(dawdle)!r}\n{SLOW_TREE}")
     (tmp_path / "space.yaml").write_text("model.idle: {low: 0.0, high: 1.0}")
     options = small | {"model": "slow", "plugin": tmp_path / "slow.py", "space": tmp_path / "space.yaml"}
-    options |= {"trials": 4, "seeds": 2, "protocol": "loso", "set": {"search.concurrency": 2}}
+    options |= {"trials": 6, "seeds": 2, "protocol": "loso", "set": {"search.concurrency": 2}}
     auricle.extract(vectors, **small)
     on_ray = ["sweep", vectors, *flags(options | {"local": False})]
     for victim in ("driver", "worker", "node", "ctrl-c"):
