@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from auricle import cards, processor
-from auricle.errors import UserError
+from auricle.errors import UserError, first_line
 
 PROCESSOR = torch.device("cpu")
 CONTEXT_BYTES = 768 << 20  # what CUDA takes on a card for each process, before any tensor
@@ -47,9 +47,8 @@ def _given_device() -> torch.device:
             )
         return _tried(number)
     except (RuntimeError, AssertionError) as error:  # a build for processors raises the latter
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise UserError(
-            f"This machine has an NVIDIA GPU that torch {torch.__version__} can't use: {cause}. "
+            f"This machine has an NVIDIA GPU that torch {torch.__version__} can't use: {first_line(error)}. "
             f"Install a driver and a build of torch that suit the card, {_WITHOUT_GPU}"
         ) from None
 

@@ -1,6 +1,5 @@
 """The score stage: from fits to a stored run."""
 
-import threading
 import time
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
@@ -26,9 +25,6 @@ from auricle.storage.workspace import Workspace
 
 if TYPE_CHECKING:  # only a sweep needs Optuna
     from auricle.search.selection import Selection
-
-# Scoring takes most of a command's memory, and changes the process's warning filters, so threads take turns.
-_SCORING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -57,13 +53,8 @@ def score(
     notes = stages.notes(experiment, fitted.dataset, workspace, folds)
     notes += [*fitted.notes, *(controls.alone.notes if controls.alone else ())]
     evidence = _Evidence(kind, experiment, fitted, controls, selection, notes, _suspects(experiment, fitted))
-    with _SCORING:
-        return _stored(evidence, workspace)
-
-
-def _stored(evidence: _Evidence, workspace: Workspace) -> Run:
-    key, fitted = _run_key(evidence), evidence.fitted
-    name = keys.named(stages.run_start(evidence.experiment, evidence.kind), key)
+    key = _run_key(evidence)
+    name = keys.named(stages.run_start(experiment, kind), key)
     try:
         run, is_new = Run.load(workspace, name), False
     except Damaged:

@@ -11,7 +11,7 @@ from typing import Any
 
 from auricle import errors
 from auricle.console import redirected
-from auricle.errors import UserError
+from auricle.errors import UserError, first_line
 from auricle.execution.executor import RETRIES
 from auricle.execution.private_ray import keep_to_loopback, private_environment, share_of_machine, without_services
 from auricle.storage.code import Code
@@ -99,7 +99,7 @@ def put(value: object, codes: Iterable[Code]) -> Any:
     try:
         return ray.put(value)
     except (TypeError, pickle.PicklingError) as error:
-        cause = str(error.__cause__ or error).splitlines()[0]
+        cause = first_line(error.__cause__ or error)
         raise UserError(
             f"Your code can't be sent to Ray's workers: {cause}. Make such objects inside the function that uses "
             "them, or run with --local."

@@ -115,7 +115,7 @@ def _work(config: dict[str, Any]) -> None:
 def _join_team(whole_card: bool) -> None:
     """TorchTrainer would do this too, but its rendezvous listens on every interface and its driver imports torch."""
     import ray.train.collective
-    from torch import cuda, distributed
+    from torch import distributed
 
     from auricle import hardware
 
@@ -134,12 +134,10 @@ def _join_team(whole_card: bool) -> None:
         store = distributed.TCPStore(
             leader, port, size, rank == 0, master_listen_fd=listener.detach() if listener else None
         )
-    device = hardware.device()
+    device = hardware.device()  # which selects the card, or every worker would talk through the first
     # NCCL refuses two workers on one card.
     use_nccl = whole_card and device.type == "cuda"
-    if use_nccl:
-        cuda.set_device(device)  # or every worker would talk through the first card
-        if "TORCH_NCCL_BLOCKING_WAIT" not in os.environ:
-            os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")  # a lost peer is an error, not a hang
+    if use_nccl and "TORCH_NCCL_BLOCKING_WAIT" not in os.environ:
+        os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")  # a lost peer is an error, not a hang
     backend = "cpu:gloo,cuda:nccl" if use_nccl else "gloo"
     distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TEAM_TIMEOUT)
