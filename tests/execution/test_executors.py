@@ -232,7 +232,9 @@ IMPORTED_FIRST = """
 import sys, time, psutil, ray, auricle
 auricle.extract(sys.argv[1], encoder="precomputed", model="memory", workspace=sys.argv[2])
 time.sleep(2)  # for the actors to end
-family = [one.as_dict(["net_connections", "cmdline"], ad_value=[]) for one in psutil.Process().children(True)]
+children = {one.pid for one in psutil.Process().children(True)}
+# process_iter passes over those that end meanwhile.
+family = [one.info for one in psutil.process_iter(["net_connections", "cmdline"], []) if one.pid in children]
 listening = [link for one in family for link in one["net_connections"] if link.status == "LISTEN"]
 print({link.laddr.ip.removeprefix("::ffff:") for link in listening})
 programs = " ".join(word for one in family for word in one["cmdline"][:3])

@@ -34,8 +34,8 @@ def home():
 token = os.environ["RAY_AUTH_TOKEN"]
 check = ["ray", "health-check", "--address", os.environ["RAY_ADDRESS"]]
 admitted = [not subprocess.run(check, env=os.environ | {"RAY_AUTH_TOKEN": one}).returncode for one in (token, "other")]
-family = psutil.Process().parent().children(recursive=True)
-processes = [one.as_dict(["pid", "cmdline", "net_connections"]) for one in family]
+family = {one.pid for one in psutil.Process().parent().children(recursive=True)}
+processes = [one.info for one in psutil.process_iter(["pid", "cmdline", "net_connections"]) if one.pid in family]
 sockets = [one for process in processes for one in process["net_connections"] or ()]
 found = {
     "arguments": sys.argv[2:],
