@@ -230,7 +230,11 @@ def extract(encoder: EncoderConfig, files: list[str], precision: str, on_process
     with fresh_executor(on_processor) as executor:
         plan = plan_extraction(recordings, [spec], executor.workspace)
         list(executor.extract(plan))
-        return assemble(corpus, {"audio": spec}, plan.keys, {}, executor.workspace, False).table.load()["audio"].values
+        return (
+            assemble(corpus, {"audio": spec}, plan.keys, {}, executor.workspace, False, {"audio": []})
+            .table.load()["audio"]
+            .values
+        )
 
 
 def encoder_row(name: str, encoder: Any, files: list[str], size: Size) -> Row:

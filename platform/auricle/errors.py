@@ -28,6 +28,10 @@ class ModelFailed(Exception):
     """A model's own code raised an error. That fails its fits, which the next command tries again."""
 
 
+class OutOfTime(Exception):
+    """Features that a search can do without would not be ready within its time. Those that are finished stay."""
+
+
 class Vanished(RunFailed):
     """Something that a command had stored went away while it ran. Starting the command again makes it anew."""
 

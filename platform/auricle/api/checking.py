@@ -195,7 +195,8 @@ def _estimate(
     seconds = np.array([getattr(one, "seconds", 1.0) for one in described])
     experiment, here = stages.settle_inputs(experiment, corpus), LocalExecutor(experiment.compute, workspace)
     seeds = experiment.seeds or stages.DEFAULT_SEEDS
-    inputs, plan = stages.plan_features(corpus, experiment.inputs, here)
+    planned, plan = stages.plan_features(corpus, experiment.inputs_and_copies()[0], here)
+    inputs = {name: planned[name] for name in experiment.inputs}
     fits, stored = len(fold_seeds(folds, seeds)) * (1 + experiment.scoring.permutations) + inner, 0
     if not plan.missing:
         dataset = stages.dataset_for_fits(corpus, experiment, here)

@@ -1,4 +1,4 @@
-"""The further fits that a score is judged by: inner folds, the covariates alone, and permuted labels."""
+"""The further fits that a score is judged by: inner folds, the probe, the covariates alone, and permuted labels."""
 
 from dataclasses import dataclass, replace
 
@@ -11,12 +11,14 @@ from auricle.evaluation.folds import Fold, fold_seeds
 from auricle.evaluation.metrics import choose_metric
 from auricle.evaluation.permutations import Outcome, permutation_test, permuted
 from auricle.evaluation.splits import Split
-from auricle.execution.fitter import Fitter, Wanted, fit_together
+from auricle.execution.fitter import FitLog, Fitter, fit_inner
 from auricle.experiment.config import Experiment
+from auricle.models import Probe
 from auricle.models.base import ModelConfig
 from auricle.models.baselines.classical import Columns, Majority
 from auricle.settings import Tree
-from auricle.training.learners import fit_code
+from auricle.training.config import TrainingConfig
+from auricle.training.learners import fit_code, learner_of
 
 FITS_IN_A_BATCH, ROWS_IN_A_BATCH = 4000, 20_000_000  # of permutations, whose folds are held together
 GUESSED = "The covariates alone predict no better than a constant guess, so that guess stands for them."
@@ -26,6 +28,7 @@ GUESSED = "The covariates alone predict no better than a constant guess, so that
 class Controls:
     alone: Fitted | None = None  # the covariates without the sound
     permutation: Tree | None = None
+    probe: Fitted | None = None
 
 
 def plan_calibration(experiment: Experiment, split: Split, folds: list[Fold] | None = None) -> list[Block]:
@@ -46,24 +49,26 @@ def plan_calibration(experiment: Experiment, split: Split, folds: list[Fold] | N
     return []
 
 
-def calibrate(
-    fitter: Fitter, experiment: Experiment, fitted: Fitted, plan: list[Block], winners: dict[str, Tree] | None = None
-) -> Fitted:
-    """One seed of each inner fold serves all seeds. `winners` has each outer fold's settings after a nested search."""
-    if not plan:
-        return fitted
-    groups = [(experiment, plan)]
-    if winners:
-        groups = [(experiment.tried(winners[block.folds[0].name]), [block]) for block in plan]
-    wanted = [
-        Wanted(fitter, settings.fit_spec(fitter.dataset), fold_seeds([fold for one in own for fold in one.inner], 1))
-        for settings, own in groups
-    ]
-    inner = []
-    for (_, own), whole in zip(groups, fit_together(wanted, "Inner fits")):
-        parts = whole.parts([len(block.inner) for block in own])
-        inner += [([fold.name for fold in block.folds], part) for block, part in zip(own, parts)]
-    return replace(fitted, inner=inner, point=experiment.scoring.point)
+def calibrate(fitter: Fitter, experiment: Experiment, fitted: Fitted, plan: list[Block]) -> Fitted:
+    """One seed of each inner fold serves all seeds."""
+    inner = fit_inner([(fitter, experiment.fit_spec(fitter.dataset), plan)]) if plan else []
+    return calibrated_by(inner, experiment, fitted, plan)
+
+
+def calibrated_by(inner: list[Fitted], experiment: Experiment, fitted: Fitted, plan: list[Block]) -> Fitted:
+    """`inner` has the fits of each block of the plan."""
+    by_folds = [([fold.name for fold in block.folds], part) for block, part in zip(plan, inner)]
+    return replace(fitted, inner=by_folds, point=experiment.scoring.point) if plan else fitted
+
+
+def fit_probe(fitter: Fitter, experiment: Experiment, fitted: Fitted) -> Fitted | None:
+    """The baseline beside a network, on its features and folds. Its fits don't count among the run's."""
+    spec = experiment.fit_spec(fitter.dataset)
+    if not experiment.baseline or not learner_of(spec.model).by_gradient or spec.tunes_encoder:
+        return None
+    training = TrainingConfig(**spec.training.model_dump(include={"class_weight", "standardise"}))
+    probe = replace(spec, model=Probe(), training=training, task=fitted.task, code=fit_code(Probe()), loss=None)
+    return replace(fitter, keeper=None, log=FitLog()).fit(probe, fold_seeds(fitted.folds, 1))
 
 
 def fit_columns(fitter: Fitter, experiment: Experiment, split: Split, fitted: Fitted, plan: list[Block]) -> Fitted:

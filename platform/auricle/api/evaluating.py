@@ -20,6 +20,7 @@ from auricle.execution.fitter import FitLog, Fitter, Wanted, run_together
 from auricle.experiment.config import Experiment
 from auricle.models.baselines.classical import Columns
 from auricle.reporting.tables import metric_columns, table_cells
+from auricle.search.variants import best_variant
 from auricle.storage.workspace import Workspace
 from auricle.training.spec import Loss
 
@@ -79,7 +80,7 @@ def evaluate(
     request = Request.read(locals())
     if request.source.variants:
         return _evaluate_variants(request)
-    experiment = request.resolve()
+    experiment = stages.refusing_auto(request.resolve())
     corpus = stages.load(request, experiment)
     executor = choose_executor(experiment.compute, request.workspace)
     return _evaluate(_prepare(stages.settle(experiment, corpus), corpus, executor))
@@ -116,7 +117,8 @@ def _evaluate(prepared: _Prepared) -> RunResult:
         fitted = controls.calibrate(fitter, experiment, fitted, blocks)
     alone = controls.fit_covariates_alone(fitter, experiment, folds, blocks)
     permutation = controls.permute(fitter, experiment, folds, fitted)
-    run = storing.score("evaluate", experiment, fitted, folds, controls.Controls(alone, permutation), workspace)
+    further = controls.Controls(alone, permutation, controls.fit_probe(fitter, experiment, fitted))
+    run = storing.score("evaluate", experiment, fitted, folds, further, workspace)
     stages.publish(run, experiment)
     return RunResult(run, fitter.log)
 
@@ -147,7 +149,8 @@ def _evaluate_variants(request: Request) -> VariantsResult:
         variants[variant.name] = own[0]
     notes = list(dict.fromkeys(note for record in records for note in record["notes"]))
     levels = list(dict.fromkeys(column.level or record["level"] for column in columns for record in records))
-    return VariantsResult(source.title, rows, levels, notes, variants, total)
+    best = best_variant({name: result.stored for name, result in variants.items()}, next(iter(settled.values()))[0])
+    return VariantsResult(source.title, rows, levels, notes, variants, total, best)
 
 
 def _in_groups(
@@ -185,7 +188,7 @@ def _settle_variants(
     settled = {}
     for variant in request.source.variants:
         for key, change in changes.items():
-            experiment = request.resolve({"name": _slug(variant.name)}, variant.set, change)
+            experiment = stages.refusing_auto(request.resolve({"name": _slug(variant.name)}, variant.set, change))
             spread = stages.spread_for(request, experiment)
             if (data := repr(experiment.data)) not in corpora:
                 listed = load_corpus(experiment.data, request.frames, spread)

@@ -39,7 +39,7 @@ _SECTIONS = {
     **dict.fromkeys(("label", "subject", "rating", "pattern", "join", "test", "where", "columns", "rename"), "data."),
     **dict.fromkeys(_DATA_FLAGS, "data."),
     "repeats": "protocol.",
-    **dict.fromkeys(("trials", "time", "space"), "search."),
+    **dict.fromkeys(("trials", "time", "space", "ensemble"), "search."),
     **dict.fromkeys(("workers", "address", "local"), "compute."),
 }
 
@@ -137,7 +137,7 @@ def _as_settings(options: dict[str, Any]) -> Tree:
         options["loss"] = adopt_loss(options["loss"])
     if names := _metric_names(options.pop("metric", [])):
         options |= {"metrics": names, "search.metric": names[0]}
-    for flag in ("local", *_DATA_FLAGS):  # when off, they leave an experiment file's setting alone
+    for flag in ("local", "ensemble", *_DATA_FLAGS):  # when off, they leave an experiment file's setting alone
         if options.get(flag) is False:
             del options[flag]
     if options.get("shuffle_labels") is True:  # a number picks the shuffle

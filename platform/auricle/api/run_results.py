@@ -171,7 +171,7 @@ class SweepResult(RunResult):
 
     @property
     def best_parameters(self) -> dict[str, Any]:
-        """In the form that `set` takes. Empty under the nested protocol, where each outer fold has its own."""
+        """In the form that `set` takes. Empty for an ensemble or the nested protocol, where each fold has its own."""
         return dict(self.stored.record["search"]["parameters"])
 
     @property
@@ -185,6 +185,16 @@ class SweepResult(RunResult):
         shown = ("number", "outer_fold", "state", "fits", "score", "estimate", "error")
         trials = self.stored.record["search"]["trials"]
         return pd.DataFrame([{name: trial[name] for name in shown} | trial["parameters"] for trial in trials])
+
+    @property
+    def members(self) -> pd.DataFrame:
+        """A row for each member of the ensemble: its mean weight, how many folds have it, and its settings."""
+        if "ensemble" not in (search := self.stored.record["search"]):
+            raise UserError(f"The sweep {self.name} has one winner, and no ensemble. Repeat it with ensemble=True.")
+        members = search["ensemble"]["members"]
+        return pd.DataFrame(
+            [{"weight": one["weight"], "folds": len(one["folds"])} | one["parameters"] for one in members]
+        )
 
     @property
     def title(self) -> str:
@@ -203,6 +213,13 @@ class TrainResult(RunResult):
         return self["model"]
 
 
+@dataclass(frozen=True)
+class BestVariant:
+    name: str
+    metrics: dict[str, Estimate]
+    uncorrected: dict[str, Estimate]
+
+
 class VariantsResult(RunResult):
     """What `evaluate` returns for a file with variants: a table of runs, and no single one."""
 
@@ -214,8 +231,9 @@ class VariantsResult(RunResult):
         notes: list[str],
         variants: dict[str, RunResult],
         log: FitLog,
+        best: Tree | None,
     ) -> None:
-        self.update(title=title, columns=list(rows[0]["cells"]), rows=rows, notes=notes, fits=_counts(log))
+        self.update(title=title, columns=list(rows[0]["cells"]), rows=rows, notes=notes, fits=_counts(log), best=best)
         self["levels"], self._variants = levels, variants
 
     @property
@@ -227,6 +245,13 @@ class VariantsResult(RunResult):
     @property
     def variants(self) -> dict[str, RunResult]:
         return self._variants
+
+    @property
+    def best(self) -> BestVariant:
+        """With scores that allow for its having been picked."""
+        if (best := self["best"]) is None:
+            raise UserError("There is no best variant, since no two of them predict the same thing on the same rows.")
+        return BestVariant(best["name"], typed_estimates(best["metrics"]), typed_estimates(best["uncorrected"]))
 
     @property
     def title(self) -> str:

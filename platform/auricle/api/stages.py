@@ -4,6 +4,8 @@ load -> settle -> extract -> split -> fit (or search) -> `controls` -> `storing.
 """
 
 import math
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -23,7 +25,7 @@ from auricle.corpus.overlaps import refuse_overlap
 from auricle.corpus.shuffling import shuffled
 from auricle.corpus.subjects import ask_for_subject, subject_candidates
 from auricle.corpus.values import natural
-from auricle.errors import UserError, bullets
+from auricle.errors import OutOfTime, UserError, bullets
 from auricle.evaluation.coverage import class_gaps
 from auricle.evaluation.dataset import Dataset, assemble, identifying_input, unit_numbers
 from auricle.evaluation.fitted import Fitted
@@ -36,9 +38,10 @@ from auricle.execution.choice import choose_executor
 from auricle.execution.executor import Executor
 from auricle.execution.fitter import Fitter, Wanted, fit_together
 from auricle.experiment.config import Experiment
-from auricle.features.extraction import ExtractionPlan, plan_extraction, with_guessed_seconds
+from auricle.features.extraction import Extracted, ExtractionPlan, plan_extraction, with_guessed_seconds
 from auricle.features.spec import FeatureSpec
 from auricle.features.store import FeatureStore, clip_keys
+from auricle.models import Auto
 from auricle.models.baselines.classical import Columns
 from auricle.reporting.tracking import Tracker
 from auricle.storage.files import Spread
@@ -47,6 +50,12 @@ from auricle.storage.stamps import stamps
 from auricle.storage.workspace import Workspace
 
 DEFAULT_SEEDS = 3
+
+
+def refusing_auto(experiment: Experiment) -> Experiment:
+    if isinstance(experiment.model, Auto):
+        raise UserError("The model auto is a search. Use `auricle sweep --model auto`, or take --model probe.")
+    return experiment
 
 
 def load(request: Request, experiment: Experiment) -> Corpus:
@@ -212,12 +221,12 @@ def settle_inputs(experiment: Experiment, corpus: Corpus) -> Experiment:
     inputs = {
         name: replace(spec, encoder=spec.encoder.pinned())
         for name, spec in experiment.inputs.items()
-        if not needs[name].optional or spec.encoder.modality != "video" or _has_pictures(corpus)
+        if not needs[name].optional or spec.encoder.modality != "video" or has_pictures(corpus)
     }
     return replace(experiment, inputs=inputs)
 
 
-def _has_pictures(corpus: Corpus) -> bool:
+def has_pictures(corpus: Corpus) -> bool:
     with Decoder() as decoder:
         for recording in corpus.recordings:
             with suppress(Unreadable):  # extraction reports it
@@ -227,22 +236,37 @@ def _has_pictures(corpus: Corpus) -> bool:
     return False
 
 
-def extract(corpus: Corpus, experiment: Experiment, executor: Executor) -> Dataset:
-    """Compute the features that the workspace lacks."""
-    inputs, plan = plan_features(corpus, experiment.inputs, executor)
+def extract(corpus: Corpus, experiment: Experiment, executor: Executor, deadline: float = math.inf) -> Dataset:
+    """Compute the features that the workspace lacks, unless it shows that they would end past the `deadline`."""
+    extracted, copies = experiment.inputs_and_copies()
+    inputs, plan = plan_features(corpus, extracted, executor)
     workspace, unreadable = executor.workspace, dict[str, str]()
     if plan.missing:
+        if time.monotonic() > deadline:
+            raise OutOfTime
         workspace.require_writable()
         # First, so that a cluster that is refused leaves nothing behind.
         batches = executor.extract(with_guessed_seconds(plan))
         for folder, spec in plan.specs.items():
             FeatureStore(workspace, folder).describe(spec)
         with console.progress("Features", len(plan.missing)) as advance:
-            for batch in batches:
+            for batch in _in_time(batches, len(plan.missing), deadline):
                 unreadable |= batch.unreadable
                 advance(batch.recordings)
-    dataset = assemble(corpus, inputs, plan.keys, unreadable, workspace, experiment.data.skip_bad)
+    dataset = assemble(corpus, inputs, plan.keys, unreadable, workspace, experiment.data.skip_bad, copies)
     return replace(dataset, computed=len(plan.missing))
+
+
+def _in_time(batches: Iterator[Extracted], recordings: int, deadline: float) -> Iterator[Extracted]:
+    """The pace is taken from the first batch on, since that one also waits for the encoder to load."""
+    first, done = None, 0
+    for batch in batches:
+        yield batch
+        now, done = time.monotonic(), done + batch.recordings
+        since, before = first = first or (now, done)
+        pace = (now - since) / (done - before) if done >= 3 * before else 0
+        if done < recordings and now + pace * (recordings - done) > deadline:
+            raise OutOfTime
 
 
 def dataset_for_fits(corpus: Corpus, experiment: Experiment, executor: Executor) -> Dataset:

@@ -12,7 +12,7 @@ from auricle.api.controls import Controls
 from auricle.corpus.copies import glances
 from auricle.errors import Damaged
 from auricle.evaluation import caveats, frames, scoring
-from auricle.evaluation.confounds import Candidates, beyond_covariates, candidates, confounds
+from auricle.evaluation.confounds import Candidates, beyond, candidates, confounds
 from auricle.evaluation.fitted import Fitted
 from auricle.evaluation.record import Kind, RunRecord
 from auricle.evaluation.runs import Run
@@ -52,6 +52,7 @@ def score(
     """The stored run of these results. Whatever of it is missing or damaged is written; nothing else is touched."""
     notes = stages.notes(experiment, fitted.dataset, workspace, folds)
     notes += [*fitted.notes, *(controls.alone.notes if controls.alone else ())]
+    notes += selection.notes if selection else ()
     evidence = _Evidence(kind, experiment, fitted, controls, selection, notes, _suspects(experiment, fitted))
     key = _run_key(evidence)
     name = keys.named(stages.run_start(experiment, kind), key)
@@ -110,7 +111,7 @@ def _run_key(evidence: _Evidence) -> str:
         modules=[scoring.__name__, frames.__name__, caveats.__name__, confounds.__module__, Contest.__module__],
     )
     main = [fitted, *filter(None, [evidence.controls.alone])]
-    every = [*main, *(inner for one in main for _, inner in one.inner)]
+    every = [*main, *filter(None, [evidence.controls.probe]), *(inner for one in main for _, inner in one.inner)]
     fits = [keys.fingerprint(result.values()) for one in every for result in one.results]
     return keys.run_key(code=code.digest, fits=fits, shown=shown)
 
@@ -142,7 +143,9 @@ def _record(key: str, evidence: _Evidence) -> RunRecord:
         record["uncorrected"], record["metrics"] = record["metrics"], record["corrected_levels"][level]
     if controls.alone:
         pair = fitted.predictions(level), controls.alone.predictions(level)
-        record["covariates"] = {"columns": list(experiment.covariates), **beyond_covariates(*pair, record)}
+        record["covariates"] = {"columns": list(experiment.covariates), **beyond(*pair, record)}
+    if controls.probe:  # it has no operating point
+        record["probe"] = beyond(fitted.uncalibrated(level), controls.probe.uncalibrated(level), record)
     if controls.permutation:
         record["permutation"] = controls.permutation
     record["notes"] = [*evidence.notes, *caveats.of(record, fitted)]

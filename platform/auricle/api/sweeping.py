@@ -1,25 +1,32 @@
 """Searching a space, then scoring the winner without the luck that made it win."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from auricle import console
-from auricle.api import controls, stages, storing
+from auricle.api import automatic, controls, stages, storing
+from auricle.api.candidates import LazyCandidates
 from auricle.api.request import Input, Location, Metrics, Request, command
 from auricle.api.run_results import SweepResult
+from auricle.corpus.corpus import Corpus
 from auricle.errors import UserError
 from auricle.evaluation.built_in_metrics import OF_VERDICTS
 from auricle.evaluation.dataset import Dataset
-from auricle.evaluation.metrics import choose_metric
+from auricle.evaluation.metrics import Metric, choose_metric
 from auricle.evaluation.permutations import Outcome, permutation_test, permuted
 from auricle.execution.choice import choose_executor
 from auricle.execution.fitter import Fitter
 from auricle.experiment.config import Experiment
+from auricle.experiment.layers import varied
+from auricle.models import Auto
 from auricle.reporting.tracking import Tracker, UnfinishedSweep
+from auricle.search.ensemble import Ensembler, View
 from auricle.search.selection import Search, Selection
 from auricle.search.space import Space, load_space
 from auricle.settings import Tree, flatten
@@ -34,6 +41,7 @@ def sweep(
     trials: int | None = None,
     time: str | float | None = None,
     space: Location | Mapping[str, Any] | None = None,
+    ensemble: bool = False,
     level: str | None = None,
     positive: str | int | None = None,
     operating_point: str | None = None,
@@ -76,34 +84,79 @@ def sweep(
     """Race trials, then score the winner. The same call with a larger budget extends the search, as a new run.
 
     `space` is a file, or a dict of the same form. The first `metric` is the one that is searched for.
+    With `ensemble`, or with `model="auto"`, it ends with an ensemble and not with one winner.
     """
     request = Request.read(locals())
-    experiment = request.resolve_single("sweep")
-    free_space = _without_fixed(load_space(experiment), request)
-    corpus = stages.load(request, experiment)
+    started, given = monotonic(), request.resolve_single("sweep")
+    free_space = load_space(given, _fixed(request))
+    is_auto = isinstance(given.model, Auto)
+    experiment = given if is_auto or not (first := free_space.first_inputs()) else varied(given, first)
+    corpus, survey = stages.load(request, experiment), automatic.Survey([], [])
+    if is_auto:
+        given, survey = automatic.with_default_encoders(given, corpus)
+        experiment, free_space = given, load_space(given, _fixed(request))
+    goal = _goal(experiment, corpus)
+    corpus = _with_one_target(corpus, goal) if free_space.models else corpus
+    experiment = stages.settle(experiment, corpus)
+    executor = choose_executor(experiment.compute, request.workspace)
+    dataset = stages.dataset_for_fits(corpus, experiment, executor)
+    folds, fitter = stages.split(dataset, experiment), Fitter(dataset, executor)
+    blocks = controls.plan_calibration(experiment, folds)
+    candidates, deadline = (
+        LazyCandidates(given, experiment, fitter, folds),
+        started + (experiment.search.time or math.inf),
+    )
+    if isinstance(experiment.model, Auto):
+        automatic.find_views(survey, experiment.model.use, candidates, deadline)
+    search = Search(
+        experiment, _without_idle(free_space, experiment, dataset), goal, fitter, folds, candidates, deadline
+    )
+    tracker, unfinished = Tracker(request.workspace, experiment.tracking), _unfinished(search)
+    with tracker.following():
+        with _in_background(partial(tracker.add_trial, unfinished)) as add_trial:
+            selection = _select(search, survey.views, add_trial)
+        selection = replace(selection, notes=(*survey.notes, *_on_unprepared(selection.record["trials"])))
+        winner = selection.experiment
+        fitted = controls.calibrated_by(
+            selection.inner_fits(blocks) if blocks else [], winner, selection.fitted, blocks
+        )
+        further = controls.Controls(
+            alone=controls.fit_covariates_alone(selection.fitter, winner, folds, blocks),
+            permutation=_permute(search, survey.views, selection),
+            probe=controls.fit_probe(selection.fitter, winner, fitted),
+        )
+        run = storing.score("sweep", winner, fitted, folds, further, request.workspace, selection)
+    tracker.publish(run, sweep=unfinished)
+    return SweepResult(run, fitter.log)
+
+
+def _goal(experiment: Experiment, corpus: Corpus) -> Metric:
     goal = choose_metric(experiment.model.task(corpus.task), experiment.search.metric, experiment.metrics)
     if (point := experiment.scoring.point) and goal.name in OF_VERDICTS:
         raise UserError(
             f"The threshold for {point} is set after the search, so a search for {goal.name} wouldn't see it. "
             "Search for roc_auc, which holds for every threshold."
         )
-    experiment = stages.settle(experiment, corpus)
-    executor = choose_executor(experiment.compute, request.workspace)
-    dataset = stages.dataset_for_fits(corpus, experiment, executor)
-    folds, fitter = stages.split(dataset, experiment), Fitter(dataset, executor)
-    blocks = controls.plan_calibration(experiment, folds)
-    search = Search(experiment, _without_idle(free_space, experiment, dataset), goal, fitter, folds)
-    tracker, unfinished = Tracker(request.workspace, experiment.tracking), _unfinished(search)
-    with tracker.following():
-        with _in_background(partial(tracker.add_trial, unfinished)) as add_trial:
-            selection = search.select(add_trial)
-        winner, by_fold = selection.experiment, selection.record.get("winners")
-        fitted = controls.calibrate(fitter, winner, selection.fitted, blocks, by_fold)
-        alone = controls.fit_covariates_alone(fitter, winner, folds, blocks)
-        further = controls.Controls(alone, _permute(search, selection))
-        run = storing.score("sweep", winner, fitted, folds, further, request.workspace, selection)
-    tracker.publish(run, sweep=unfinished)
-    return SweepResult(run, fitter.log)
+    return goal
+
+
+def _with_one_target(corpus: Corpus, goal: Metric) -> Corpus:
+    """Some models learn classes and a rating together, and others can't. To be compared, all learn the goal's."""
+    classes = corpus.task.keep(coarse=True)
+    is_of_classes = classes.classes and goal.applies_to(classes)
+    return replace(corpus, task=classes if is_of_classes else corpus.task.keep(classes=False, rating=True))
+
+
+def _select(search: Search, views: list[View], on_trial: Callable[[Tree], object]) -> Selection:
+    return (Ensembler(search, views) if search.experiment.ends_with_ensemble else search).select(on_trial)
+
+
+def _on_unprepared(trials: list[Tree]) -> list[str]:
+    """Trials that had no fit to fail would otherwise go unmentioned."""
+    causes = [trial["error"] for trial in trials if trial["error"] and not trial["fits"]]
+    return (
+        [f"{len(causes)} trials failed before a whole fit. The first: {causes[0].splitlines()[-1]}"] if causes else []
+    )
 
 
 @contextmanager
@@ -117,30 +170,35 @@ def _in_background(write: Callable[[Tree], None]) -> Iterator[Callable[[Tree], o
         writer.shutdown(cancel_futures=True)
 
 
-def _permute(search: Search, selection: Selection) -> Tree | None:
+def _permute(search: Search, views: list[View], selection: Selection) -> Tree | None:
     """The winner was chosen for the real labels, so each permutation gets a whole search of as many trials."""
     if not (count := search.experiment.scoring.permutations):
         return None
-    trials = 1 + max(trial["number"] for trial in selection.record["trials"])
+    trials = 1 + max((trial["number"] for trial in selection.record["trials"]), default=-1)
     budget = search.experiment.search.model_copy(update={"trials": trials, "time": None})
-    again, outcomes = replace(search, experiment=replace(search.experiment, search=budget), on_tune=False), []
+    experiment, outcomes = replace(search.experiment, search=budget), []
+    again = replace(search, experiment=experiment, deadline=math.inf if trials else -math.inf, on_tune=False)
     with console.progress("Searches of permutations", count) as advance:
         for number in range(count):
             fitter, split = replace(search.fitter, batch=number), permuted(search.split.splitter, number)
-            winner = replace(again, fitter=fitter, split=split).select(on_trial=lambda trial: None).fitted
+            winner = _select(replace(again, fitter=fitter, split=split), views, on_trial=lambda trial: None).fitted
             outcomes.append(Outcome.of(winner.predictions(search.level), search.metric))
             advance(1)
     real = Outcome.of(selection.fitted.predictions(search.level), search.metric)
     return permutation_test(real, outcomes, search.metric, search.level)
 
 
-def _without_fixed(space: Space, request: Request) -> Space:
+def _fixed(request: Request) -> frozenset[str]:
     """What the user has set stays set, unless they also gave a space that names it in the same file."""
     in_file = {} if request.states("search", "space") else flatten(request.source.settings)
-    return space.without({*flatten(request.typed), *in_file})
+    given = flatten(request.typed) | in_file
+    has_one_model = str(given.get("model.name", "auto")).lower() != "auto"
+    return frozenset({*given, *["model"] * has_one_model})
 
 
 def _without_idle(space: Space, experiment: Experiment, dataset: Dataset) -> Space:
+    if space.models or "model.modalities" in space.ranges:  # what is idle then depends on the trial
+        return space
     idle = experiment.model.idle_settings(dataset.table.widths, dataset.corpus.task)
     return space.without({f"model.{setting}" for setting in idle})
 

@@ -62,7 +62,7 @@ def train(
 ) -> TrainResult:
     """Train one model with Ray Train, save it, and score it on the given test split or one held-out fold."""
     request = Request.read(locals())
-    experiment = _for_one_model(request.resolve_single("train"))
+    experiment = _for_one_model(stages.refusing_auto(request.resolve_single("train")))
     corpus = stages.load(request, experiment)
     # One subject is too few to judge a model by, so unless LOSO was asked for, a fifth are held out.
     if experiment.protocol.name is None and experiment.protocol.resolved(corpus) == "loso":
@@ -79,15 +79,17 @@ def train(
     fitted = _fit_showing_epochs(fitter, experiment, FoldSeed(folds.folds[0], 0))
     as_tasks = choose_executor(experiment.compute.model_copy(update={"workers": None}), request.workspace)
     fitted = controls.calibrate(Fitter(dataset, as_tasks, log=fitter.log), experiment, fitted, blocks)
-    run = storing.score("train", experiment, fitted, folds, controls.Controls(), request.workspace)
+    further = controls.Controls(probe=controls.fit_probe(Fitter(dataset, as_tasks), experiment, fitted))
+    run = storing.score("train", experiment, fitted, folds, further, request.workspace)
     stages.publish(run, experiment)
     return TrainResult(run, fitter.log, request.workspace.path(str(fitted.results[0].model)))
 
 
 def _for_one_model(experiment: Experiment) -> Experiment:
-    if not learner_of(experiment.model).has_weights:
+    if not learner_of(experiment.model).saves:
         raise UserError(
-            f"{experiment.model.name} can only be stored as a pickle, which runs code. Evaluate it, or train a network."
+            f"{experiment.model.name} can only be stored as a pickle, which runs code. "
+            "Evaluate it, or train the probe or a network."
         )
     unsaved = {"covariates": experiment.covariates, **experiment.scoring.dump()}
     for name in ("covariates", "operating_point", "permutations"):

@@ -27,7 +27,7 @@ for _name, _help, _own in [
     ("extract", "Write features to Parquet.", ()),
     ("train", "Train one model with Ray Train and save it.", (*_SCORING, *_FITTING)),
     ("evaluate", "Score one configuration over folds and seeds.", _EVALUATING),
-    ("sweep", "Search a space, then score the winner.", ("trials", "time", "space", *_EVALUATING)),
+    ("sweep", "Search a space, then score the winner.", ("trials", "time", "space", "ensemble", *_EVALUATING)),
 ]:
     app.command(_name, help=_help)(experiment_command(_name, *_own))
 

@@ -40,7 +40,9 @@ SHARED = {
     "where": _option(list[str] | None, "Keep the rows that meet a comparison, such as 'age<30'.", metavar="TEXT"),
     "columns": _option(str | None, "For a table with no header: its columns' names.", metavar="A,B,C"),
     "rename": _option(list[str] | None, "Rename a class. Classes with one name merge.", metavar="OLD=NEW"),
-    "model": _option(str | None, "hetero (default), hgrl, memory or a baseline.", metavar="NAME"),
+    "model": _option(
+        str | None, "hetero (default), hgrl, memory, probe, a baseline, or auto for a sweep.", metavar="NAME"
+    ),
     "protocol": _option(
         str | None, "loso, losgo, kfold, split, folds or nested. Default: by the columns.", metavar="NAME"
     ),
@@ -76,6 +78,7 @@ OWN = {
     "trials": _option(int | None, "The budget in trials. Default: 20. Raise it to extend a sweep.", metavar="N"),
     "time": _option(str | None, "The budget in time, such as 90s, 20m or 8h.", metavar="TIME"),
     "space": _option(str | None, "A search space. Default: search_spaces/MODEL.yaml.", metavar="FILE"),
+    "ensemble": _option(bool | None, "End with the mean of the best trials, not with one winner.", "--ensemble"),
 }
 _INPUT = Annotated[
     str | None, typer.Argument(metavar="INPUT", help="A label table, a folder, an experiment file, or `demo`.")

@@ -76,11 +76,9 @@ def _scores(result: RunResult) -> None:
     title, search = None, result.get("search")
     if search:
         trials, goal = best_trials(search), f"{metric_title(search['metric'])} of {result.level}s"
-        _table(
-            f"Best of {len(search['trials'])} trials, by {goal} in the search",
-            trials[0],
-            (t.values() for t in trials),
-        )
+        if trials and "ensemble" not in search:
+            best = f"Best of {len(search['trials'])} trials, by {goal} in the search"
+            _table(best, trials[0], (trial.values() for trial in trials))
         title = HEADLINES[search["headline"]]
     if NO_SUBJECTS in result["notes"]:
         title = f"{title}. {NO_SUBJECTS}" if title else NO_SUBJECTS
@@ -132,6 +130,12 @@ def _variants(result: VariantsResult) -> None:
 
     rows = ([row["name"], *map(cell, row["cells"].values()), " ".join(row["runs"])] for row in result["rows"])
     _table(result["title"], ["", *result["columns"], "runs"], rows)
+    if best := result["best"]:
+        honest, plain = (best[part][best["metric"]] for part in ("metrics", "uncorrected"))
+        _line(
+            f"Best of {best['among']}: {best['name']}. {metric_title(best['metric'])}, corrected for its selection: "
+            f"{show(honest)}, from {show(plain, interval=False)}"
+        )
     _notes(result)
     _line(f"Means ± the deviation between seeds, by {' or '.join(result['levels'])}. {_fits(result)}")
 

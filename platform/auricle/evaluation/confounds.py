@@ -74,8 +74,8 @@ def confounds(
     return found
 
 
-def beyond_covariates(both: Predictions, alone: Predictions, record: RunRecord) -> Tree:
-    """What the sound adds to the covariates, by the headline metric."""
+def beyond(both: Predictions, alone: Predictions, record: RunRecord) -> Tree:
+    """What a model adds to a simpler one, such as the covariates alone, by the headline metric."""
     metric = choose_metric(alone.task, None)
     gain = difference(both, alone, metric, (luck_of(record, record["level"], metric.name), (0, 1)))
     return {"metric": metric.name, "alone": estimates(alone, metric.name)[metric.name], "gain": gain}

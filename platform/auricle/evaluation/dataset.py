@@ -27,11 +27,17 @@ class Dataset:
 
     @cached_property
     def key(self) -> str:
-        """Of the inputs and the labels."""
+        """Of the inputs, the labels and the subjects."""
         corpus, table = self.corpus, self.table
-        used = {name: [spec.folder, spec.statistics] for name, spec in table.inputs.items()}
         return dataset_key(
-            inputs=used, clips=self.stored, covariates=table.covariates, labels=corpus.labels, ratings=corpus.ratings
+            inputs={
+                name: [spec.folder, spec.statistics, table.stored_rows.get(name)] for name, spec in table.inputs.items()
+            },
+            clips=self.stored,
+            covariates=table.covariates,
+            labels=corpus.labels,
+            ratings=corpus.ratings,
+            units=self.units,
         )
 
     @cached_property
@@ -50,6 +56,10 @@ class Dataset:
     def first_chunks(self) -> np.ndarray:
         return self._starts[:-1]
 
+    def has_chunks_of(self, other: "Dataset") -> bool:
+        ours, theirs = self.table, other.table
+        return np.array_equal(ours.recording, theirs.recording) and np.allclose(ours.starts, theirs.starts)
+
     def chunks_of(self, recordings: np.ndarray) -> np.ndarray:
         if self._has_one_chunk_each:  # the folds of a large LOSO are too large to hold twice
             return recordings
@@ -60,7 +70,8 @@ class Dataset:
         return task.targets(self.corpus.labels, self.corpus.ratings)
 
     def chunk_targets(self, task: Task) -> np.ndarray:
-        return self.targets(task)[self.table.recording]
+        """For each of the table's rows."""
+        return self.targets(task)[self.table.row_recordings]
 
 
 def unit_numbers(subjects: np.ndarray | None, clips: np.ndarray) -> np.ndarray:
@@ -82,8 +93,12 @@ def assemble(
     unreadable: dict[str, str],
     workspace: Workspace,
     skip_bad: bool,
+    copies: dict[str, list[str]],
 ) -> Dataset:
-    """`clips` has each folder's key for each recording. All are stored, but for the `unreadable` ones."""
+    """`clips` has each folder's key for each recording. All are stored, but for the `unreadable` ones.
+
+    `copies` names, for each of the model's inputs, those of the `inputs` that are its augmented copies.
+    """
     indexes = {folder: FeatureStore(workspace, folder).index() for folder in clips}
     for folder, index in indexes.items():
         if set(clips[folder]) - set(index["clip"].tolist()) - set(unreadable):
@@ -94,11 +109,11 @@ def assemble(
         corpus = corpus.without(left_out)
         clips = {folder: [key for row, key in enumerate(keys) if row not in left_out] for folder, keys in clips.items()}
         table = FeatureTable.join(inputs, indexes, clips, partial(read_values, workspace))
-    for name in inputs:
+    for name in copies:
         if lacking := len(corpus) - len(np.unique(table.recording[table.nodes(name) > 0])):
             corpus = replace(corpus, notes=(*corpus.notes, f"{lacking} recordings have no {name} nodes."))
     contents = np.array(clips[identifying_input(inputs, corpus).folder], object)
-    return Dataset(corpus, contents, contents, table, clips)
+    return Dataset(corpus, contents, contents, table.with_copies(copies), clips)
 
 
 def _left_out(corpus: Corpus, table: FeatureTable, bad: dict[int, str], skip_bad: bool) -> dict[int, str]:

@@ -92,6 +92,17 @@ class Fitted:
         results = [replace(result, scores=np.delete(result.scores, coarse, -1)) for result in self.results]
         return replace(self, task=self.task.keep(rating=True), results=results)
 
+    def on_chunks_of(self, dataset: Dataset) -> "Fitted":
+        """For the same recordings cut otherwise. Each chunk then has the mean of its recording's scores."""
+        if self.dataset.has_chunks_of(dataset):
+            return replace(self, dataset=dataset)
+        results = []
+        for (fold, _), result in zip(self.places, self.results):
+            ours, theirs = (np.bincount(one.table.recording)[fold.test] for one in (self.dataset, dataset))
+            means = np.add.reduceat(result.scores, ours.cumsum() - ours, 1) / ours[:, None].astype(np.float32)
+            results.append(replace(result, scores=means.repeat(theirs, 1)))
+        return replace(self, dataset=dataset, results=results)
+
     def require_success(self) -> None:
         """A score from the fits that happened to survive would flatter the model."""
         if failed := [result for result in self.results if result.error]:

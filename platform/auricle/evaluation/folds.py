@@ -9,7 +9,7 @@ import numpy as np
 from auricle.errors import UserError
 from auricle.evaluation.dataset import Dataset
 from auricle.storage.keys import fold_key
-from auricle.training.spec import Fit
+from auricle.training.spec import Fit, with_copies
 
 MAX_FITS = 1_000_000
 
@@ -48,13 +48,17 @@ def fold_seeds(folds: list[Fold], seeds: int) -> list[FoldSeed]:
 def fits_at(dataset: Dataset, places: dict[str, FoldSeed]) -> list[Fit]:
     """A fit for each key. Those of one fold, or of one permutation, share their arrays."""
     folds = {fold.key: fold for fold, _ in places.values()}
-    chunks = {
-        key: [dataset.chunks_of(side) for side in (fold.train, fold.validation, fold.test, fold.spare)]
-        for key, fold in folds.items()
-    }
+    table = dataset.table
+    sides = {key: _sides(dataset, fold) for key, fold in folds.items()}
     permutations = {id(fold.labels_from): fold.labels_from for fold in folds.values() if fold.labels_from is not None}
-    labels_from = {key: dataset.first_chunks[source][dataset.table.recording] for key, source in permutations.items()}
+    labels_from = {key: dataset.first_chunks[source][table.row_recordings] for key, source in permutations.items()}
+    units = dataset.units[table.row_recordings]
     return [
-        Fit(key, fold.name, seed, *chunks[fold.key], labels_from=labels_from.get(id(fold.labels_from)))  # type: ignore[misc]
+        Fit(key, fold.name, seed, *sides[fold.key], labels_from.get(id(fold.labels_from)), units, table.copies)
         for key, (fold, seed) in places.items()
     ]
+
+
+def _sides(dataset: Dataset, fold: Fold) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    train, validation, test, spare = map(dataset.chunks_of, (fold.train, fold.validation, fold.test, fold.spare))
+    return with_copies(train, len(dataset.table.recording), dataset.table.copies), validation, test, spare

@@ -8,7 +8,7 @@ from auricle.settings import Tree
 from auricle.storage.provenance import Provenance
 
 Estimates = dict[str, Estimate]  # by metric
-Headline = Literal["test split", "bias corrected", "nested"]
+Headline = Literal["test split", "bias corrected", "nested", "ensemble"]
 NO_SUBJECTS = "No subjects are named, so one person or place may be in both training and test."
 Kind = Literal["evaluate", "sweep", "train"]
 
@@ -25,12 +25,19 @@ class DataRecord(TypedDict):
     evened: bool  # whether any fold has spare subjects
 
 
+class EnsembleRecord(TypedDict):
+    members: list[Tree]  # each one's parameters, its mean weight, and its weight in each fold that has it
+    views: int  # that were probed
+    seeds: int  # of each member that depends on one
+
+
 class SearchRecord(TypedDict):
     key: str | None  # shared by sweeps that differ only in their budget
     headline: Headline
     winner: int | None
     parameters: Tree
     winners: NotRequired[dict[str, Tree]]  # for each outer fold
+    ensemble: NotRequired[EnsembleRecord]
     metric: str
     greater_is_better: bool
     seeds: int
@@ -69,6 +76,7 @@ class RunRecord(Scores):
     created: float
     confounds: list[Tree]
     covariates: NotRequired[Tree]
+    probe: NotRequired[Tree]
     permutation: NotRequired[Tree]
     uncorrected: NotRequired[Estimates]
     corrected_levels: NotRequired[dict[str, Estimates]]

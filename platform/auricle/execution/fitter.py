@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from auricle import console
+from auricle.evaluation.calibration import Block
 from auricle.evaluation.dataset import Dataset
 from auricle.evaluation.fitted import Fitted
-from auricle.evaluation.folds import FoldSeed, fits_at
+from auricle.evaluation.folds import FoldSeed, fits_at, fold_seeds
 from auricle.execution.executor import Executor, FitJob, FitRequest, Keeper
 from auricle.storage import keys
 from auricle.storage.records import Records
@@ -114,6 +115,16 @@ def fit_together(wanted: Sequence[Wanted], title: str | None = None, advance: Ad
     for one in fitted:
         one.require_success()
     return fitted
+
+
+def fit_inner(groups: Sequence[tuple[Fitter, FitSpec, list[Block]]]) -> list[Fitted]:
+    """For each block in turn, one seed of its inner folds."""
+    wanted = [
+        Wanted(fitter, spec, fold_seeds([fold for block in blocks for fold in block.inner], 1))
+        for fitter, spec, blocks in groups
+    ]
+    each = zip(groups, fit_together(wanted, "Inner fits"))
+    return [part for (_, _, blocks), whole in each for part in whole.parts([len(block.inner) for block in blocks])]
 
 
 def run_together(wanted: Sequence[Wanted], advance: Advance = _ignore, alone: bool = True) -> list[list[FitResult]]:

@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any, TypeVar
 
 from auricle import cards, limits
-from auricle.errors import ModelFailed, StorageError
+from auricle.errors import StorageError
 from auricle.evaluation.dataset import Dataset
-from auricle.execution.executor import RETRIES, Executor, FitJob, FitRequest
-from auricle.execution.worker import fit_groups, fit_resumably, pause_after_storage_errors
+from auricle.execution.executor import RETRIES, Executor, FitRequest
+from auricle.execution.worker import fit_all, pause_after_storage_errors
 from auricle.features.extraction import Extracted, ExtractionPlan, Extractor
-from auricle.storage.checkpoints import Checkpoints
 from auricle.training.learner import Allowance, Features
-from auricle.training.spec import Fit, FitResult, FitSpec
+from auricle.training.spec import FitResult, FitSpec
 
 T = TypeVar("T")
 
@@ -60,20 +59,7 @@ class LocalExecutor(Executor):
         with cards.given(self.card):
             for dataset, job, fits in requests:
                 self.prepare(dataset, job.spec)
-                train = _fit_to_keep if job.keeper else fit_groups
-                yield from _outlasting_storage_errors(partial(train, job, self._features, fits, allowance))
-
-
-def _fit_to_keep(job: FitJob, features: Features, fits: list[Fit], allowance: Allowance) -> Iterator[list[FitResult]]:
-    for fit in fits:
-        checkpoints = Checkpoints.begin(job.records.workspace, fit.key)
-        try:
-            result = fit_resumably(job, features, fit, allowance, checkpoints)
-        except ModelFailed as failure:
-            result = FitResult.failed(fit, str(failure))
-        else:
-            checkpoints.clear()
-        yield [result]
+                yield from _outlasting_storage_errors(partial(fit_all, job, self._features, fits, allowance))
 
 
 def _outlasting_storage_errors(work: Callable[[], Iterator[T]]) -> Iterator[T]:

@@ -15,7 +15,7 @@ from auricle.execution.cluster import Cluster, connect, look, on_each_node
 from auricle.execution.connection import plain_errors, put
 from auricle.execution.executor import RETRIES, Compute, Executor, FitJob, FitRequest
 from auricle.execution.ray_cards import on_assigned_card, task_options
-from auricle.execution.worker import SMALLER, fit_groups, pause_after_storage_errors
+from auricle.execution.worker import SMALLER, fit_all, pause_after_storage_errors
 from auricle.features.extraction import Extracted, ExtractionPlan
 from auricle.features.table import FeatureTable
 from auricle.training.learner import Allowance, Features
@@ -36,7 +36,7 @@ def run_fits(job: FitJob, features: Features, fits: list[Fit], allowance: Allowa
     """The features come as an argument: a task that waits in `ray.get` lends its CPU, and Ray starts a worker more."""
     processor.keep_freed_memory()
     with pause_after_storage_errors(), on_assigned_card():
-        return [result for results in fit_groups(job, features, fits, allowance) for result in results]
+        return [result for results in fit_all(job, features, fits, allowance) for result in results]
 
 
 def load_features(table: FeatureTable, compute: Compute) -> Features:
@@ -149,7 +149,7 @@ class RayTaskExecutor(Executor):
 
     def _request(self, spec: FitSpec) -> Request:
         cluster = self.connect()
-        if not learner_of(spec.model).has_weights:
+        if not learner_of(spec.model).by_gradient:
             return Request(self.compute.cpus)
         return cluster.request(share_gpu=not spec.tunes_encoder)
 

@@ -40,9 +40,9 @@ class RayTrainExecutor(RayTaskExecutor):
         self.connect().watch(self._request(spec), self._team(spec))
 
     def fit(self, requests: list[FitRequest], alone: bool = True) -> Iterator[list[FitResult]]:
-        if plain := [one for one in requests if not learner_of(one.job.spec.model).has_weights]:
+        if plain := [one for one in requests if not learner_of(one.job.spec.model).by_gradient]:
             yield from super().fit(plain, alone)
-        networks = [one for one in requests if learner_of(one.job.spec.model).has_weights]
+        networks = [one for one in requests if learner_of(one.job.spec.model).by_gradient]
         for _, alike in groupby(networks, lambda one: one.dataset.key):
             own = list(alike)
             spec, work = own[0].job.spec, [(one.job, fit) for one in own for fit in one.fits]
@@ -52,10 +52,10 @@ class RayTrainExecutor(RayTaskExecutor):
                 yield from self.connect().watched(results, self._request(spec), self._team(spec))
 
     def _team(self, spec: FitSpec) -> int:
-        return (self.compute.workers or 1) if learner_of(spec.model).has_weights else 1
+        return (self.compute.workers or 1) if learner_of(spec.model).by_gradient else 1
 
     def _request(self, spec: FitSpec) -> Request:
-        return self.connect().request() if learner_of(spec.model).has_weights else super()._request(spec)
+        return self.connect().request() if learner_of(spec.model).by_gradient else super()._request(spec)
 
     def _train(self, job: FitJob, fit: Fit) -> FitResult:
         """Train until the fit is stored, starting from its checkpoint if it has one."""

@@ -12,14 +12,29 @@ from auricle.execution.executor import FitJob
 from auricle.storage.checkpoints import Checkpoints
 from auricle.training.learner import Allowance, Features
 from auricle.training.learners import learner_of
-from auricle.training.networks import NetworkLearner
 from auricle.training.spec import Fit, FitResult
 
 PAUSE_SECONDS = 1
 SMALLER = "lower training.batch_size or the model's width"
 
 
-def fit_groups(job: FitJob, features: Features, fits: list[Fit], allowance: Allowance) -> Iterator[list[FitResult]]:
+def fit_all(job: FitJob, features: Features, fits: list[Fit], allowance: Allowance) -> Iterator[list[FitResult]]:
+    return (_fit_to_keep if job.keeper else _fit_groups)(job, features, fits, allowance)
+
+
+def _fit_to_keep(job: FitJob, features: Features, fits: list[Fit], allowance: Allowance) -> Iterator[list[FitResult]]:
+    for fit in fits:
+        checkpoints = Checkpoints.begin(job.records.workspace, fit.key)
+        try:
+            result = fit_resumably(job, features, fit, allowance, checkpoints)
+        except ModelFailed as failure:
+            result = FitResult.failed(fit, str(failure))
+        else:
+            checkpoints.clear()
+        yield [result]
+
+
+def _fit_groups(job: FitJob, features: Features, fits: list[Fit], allowance: Allowance) -> Iterator[list[FitResult]]:
     """Each group is stored as soon as it ends, so a second try of the same work trains only what the first left."""
     job.records.workspace.require_visible()
     remaining = {fit.key: fit for fit in fits}
@@ -44,7 +59,8 @@ def fit_resumably(
     """One long fit. The worker that leads stores it, so that it doesn't depend on the driver's survival."""
     job.records.workspace.require_visible()
     with job.spec.code.running(), _sorting_errors():
-        result, weights = NetworkLearner(job.spec, features, job.targets, allowance).fit_resumably(fit, checkpoints)
+        learner = learner_of(job.spec.model)(job.spec, features, job.targets, allowance)
+        result, weights = learner.fit_resumably(fit, checkpoints)
     if leads and job.keeper and not result.error:
         result = replace(result, model=job.keeper.save(job.spec, weights))
     if leads:

@@ -1,13 +1,14 @@
 """Laying settings over each other: defaults, preset, file, variant, command line."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
 from auricle.corpus.chunks import Chunking
 from auricle.corpus.corpus import DataSettings
 from auricle.corpus.task import Task
-from auricle.errors import UserError, choose_from
+from auricle.errors import UserError, choose_from, listing
 from auricle.evaluation.config import Scoring
 from auricle.evaluation.metrics import METRICS
 from auricle.evaluation.splits import Protocol
@@ -15,8 +16,9 @@ from auricle.execution.executor import Compute
 from auricle.experiment.config import Experiment, SearchSettings, Sections
 from auricle.features import ENCODERS
 from auricle.features.encoder import Pretrained, name_encoder, parse_encoder
+from auricle.features.sound import Augment, Sound
 from auricle.features.spec import STATISTICS, FeatureSpec
-from auricle.models import MODELS, ModelConfig, Need
+from auricle.models import MODELS, Auto, ModelConfig, Need
 from auricle.settings import Tree, merge, read_yaml
 from auricle.training.config import TrainingConfig
 from auricle.training.learners import fit_code, learner_of
@@ -67,8 +69,8 @@ def _preset(name: str | None, model: type[ModelConfig]) -> Tree:
     return preset
 
 
-def resolve(given: list[Tree]) -> Experiment:
-    """`given` holds expanded layers, the strongest last."""
+def resolve(given: list[Tree], strict: bool = True) -> Experiment:
+    """`given` holds expanded layers, the strongest last. Unless `strict`, some may mean nothing to its encoders."""
     chosen: Tree = reduce(merge, given)
     kind = MODELS[str(chosen.get("model", {}).get("name", "hetero"))]
     losgo = LOSGO if chosen.get("protocol", {}).get("name") == "losgo" else {}
@@ -80,12 +82,16 @@ def resolve(given: list[Tree]) -> Experiment:
         if name not in needs and name not in kind.model_construct().needs():
             raise UserError(f"The model {kind.name} has no input {name!r}. {choose_from(name, needs)}")
     loss = LOSSES[top.loss] if top.loss else None
-    if loss and not learner_of(model).has_weights:
+    if loss and not learner_of(model).by_gradient:
         raise UserError(f"The model {model.name} is not trained by gradient, so it takes no loss. Use a network.")
     search = SearchSettings.parse(top.search, "search")
     named = [top.metrics] if isinstance(top.metrics, str) else top.metrics
     searched = [search.metric] if search.metric in METRICS.entries else []
     metrics = [METRICS[str(name)] for name in dict.fromkeys([*searched, *named])]
+    sound, augment = Sound.parse(top.sound, "sound"), Augment.parse(top.augment, "augment")
+    inputs = {name: _input(name, need, layers, top, chunks, sound, model) for name, need in needs.items()}
+    if strict and not isinstance(model, Auto):
+        _refuse_idle(top, inputs)
     return Experiment(
         name=top.name,
         preset=top.preset,
@@ -93,7 +99,9 @@ def resolve(given: list[Tree]) -> Experiment:
         tracking=top.tracking,
         data=_data(top, model),
         chunks=chunks,
-        inputs={name: _input(name, need, layers, top, chunks, model) for name, need in needs.items()},
+        sound=sound,
+        augment=augment,
+        inputs=inputs,
         covariates=tuple(dict.fromkeys(name.strip() for name in top.covariates)),
         model=model,
         training=TrainingConfig.parse(top.training, "training"),
@@ -104,7 +112,31 @@ def resolve(given: list[Tree]) -> Experiment:
         metrics=tuple(metric for metric in metrics if metric.function),
         loss=loss,
         code=fit_code(model, loss),
+        baseline=top.baseline,
+        given=tuple(given),
     )
+
+
+def varied(experiment: Experiment, changes: Tree) -> Experiment:
+    """Resolved again with a trial's `changes` on top. What was given for another model or encoder is left out."""
+    given, change = list(experiment.given), expand(changes)
+    if name := change.get("model", {}).get("name"):
+        kind = MODELS[str(name)]
+        known: dict[str, Mapping[str, object]] = {"model": kind.model_fields, "inputs": kind.model_construct().needs()}
+        given = [
+            layer | {part: {k: v for k, v in layer.get(part, {}).items() if k in own} for part, own in known.items()}
+            for layer in given
+        ]
+    return replace(resolve([*given, change], strict=False), protocol=experiment.protocol, data=experiment.data)
+
+
+def _refuse_idle(top: Sections, inputs: dict[str, FeatureSpec]) -> None:
+    encoders = [spec.encoder for spec in inputs.values()]
+    names = listing(dict.fromkeys(encoder.name for encoder in encoders))
+    if (top.sound or top.augment) and not any(encoder.hears_samples for encoder in encoders):
+        raise UserError(f"The settings sound and augment alter samples, and {names} reads none. Remove them.")
+    if (top.layer or top.layers) and not any("layer" in type(encoder).model_fields for encoder in encoders):
+        raise UserError(f"{names} has no layers to choose from; Whisper and other hub encoders do. Remove the setting.")
 
 
 def _data(top: Sections, model: ModelConfig) -> DataSettings:
@@ -117,7 +149,7 @@ def _data(top: Sections, model: ModelConfig) -> DataSettings:
 
 
 def _input(
-    name: str, need: Need, layers: list[Tree], top: Sections, chunks: Chunking, model: ModelConfig
+    name: str, need: Need, layers: list[Tree], top: Sections, chunks: Chunking, sound: Sound, model: ModelConfig
 ) -> FeatureSpec:
     settings: Tree = {"encoder": BEST_ENCODERS[need.modality]}
     for layer in layers:
@@ -130,6 +162,8 @@ def _input(
         raise UserError(f"The input {name} needs an encoder of {need.modality}, but {kind.name} reads {kind.modality}.")
     if top.weights and issubclass(kind, Pretrained):
         settings.setdefault("weights", top.weights)
+    if "layer" in kind.model_fields:
+        settings = top.model_dump(include={"layer", "layers"}, exclude_none=True) | settings
     statistics = settings.pop("statistics", need.statistics)
     statistics = tuple(statistics if isinstance(statistics, list | tuple) else [statistics])
     if kind.name == "precomputed" and need.statistics:
@@ -137,9 +171,9 @@ def _input(
     if bool(statistics) != bool(need.statistics) or not all(one in STATISTICS for one in statistics):
         rule = f"some of {', '.join(STATISTICS)}" if need.statistics else "none, since the model takes nodes"
         raise UserError(f"inputs.{name}.statistics is {list(statistics)}. It must be {rule}.")
-    if not learner_of(model).has_weights:
+    if not learner_of(model).by_gradient:
         settings.pop("finetune", None)
-    return FeatureSpec.of(parse_encoder(settings, f"inputs.{name}"), chunks, statistics)
+    return FeatureSpec.of(parse_encoder(settings, f"inputs.{name}"), chunks, statistics, sound)
 
 
 def _everywhere(encoder: str | None, modality: str) -> Tree:

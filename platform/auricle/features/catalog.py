@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -17,11 +17,13 @@ from auricle.errors import UserError
 from auricle.features import hub_files
 from auricle.features.encoder import EncoderConfig, Pretrained, VideoEncoderConfig, register
 from auricle.features.weights import Download, HubModel
+from auricle.settings import Tree
 
 if TYPE_CHECKING:
     from torch import nn
 
 _REPOSITORY = r"^\w[\w.-]*(/\w[\w.-]*)?$"
+_Count = Annotated[int, Field(ge=1, le=200)]
 LIBROSA_RATE, LIBROSA_STEP = 22_050, 512 / 22_050
 
 
@@ -62,16 +64,31 @@ class _LibrosaFrames(EncoderConfig):
 
 
 @register
-class Mfcc(_LibrosaFrames):
+class Mfcc(EncoderConfig):
+    """At any rate, its frames last as long as librosa's do at 22,050 Hz."""
+
     name = "mfcc"
     always_float32 = True
+    min_seconds = 8 * LIBROSA_STEP
 
     coefficients: int = Field(32, ge=1, le=128)
+    rate: int = Field(LIBROSA_RATE, ge=1000, le=192_000)
+
+    @property
+    def sample_rate(self) -> float:
+        return self.rate
+
+    @property
+    def _hop(self) -> int:
+        return 512 * self.rate // LIBROSA_RATE
+
+    def timing(self) -> tuple[float, float]:
+        return 0, self._hop / self.rate
 
     def build(self) -> "nn.Module":
         from auricle.features.networks.spectral import MfccWithDeltas
 
-        return MfccWithDeltas(self.coefficients)
+        return MfccWithDeltas(self.coefficients, self.rate, self._hop)
 
 
 @register
@@ -171,8 +188,36 @@ class SoundNet(Pretrained):
 class _FromHub(Pretrained):
     """A model's files say what it is, whatever it is called."""
 
+    tunable = True
+
     network: str = Field(pattern=_REPOSITORY)
-    layers: int = Field(3, ge=1, le=48)  # evenly spaced, ending with the last
+    # How many, evenly spaced and ending with the last, or their numbers from 1.
+    layers: _Count | Annotated[list[_Count], Field(min_length=1)] | Literal["all"] = 3
+    layer: _Count | None = None  # one alone, whatever `layers` says
+    tuned_layers: _Count = 2  # the top ones, which `finetune` trains
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.is_whisper or not self.finetune
+
+    def chosen_layers(self, depth: int) -> list[int]:
+        chosen = [self.layer] if self.layer else depth if self.layers == "all" else self.layers
+        if isinstance(chosen, int):
+            return sorted({-(-depth * step // chosen) for step in range(1, chosen + 1)})
+        if max(chosen) > depth:
+            raise UserError(f"{self.network} has no layer {max(chosen)}. Choose from 1 to {depth}.")
+        return sorted(set(chosen))
+
+    def with_every_layer(self) -> Self | None:
+        if hub_files.ends_in_another_width(self.folder()):
+            return None
+        return self.model_copy(update={"layers": "all", "layer": None})
+
+    def without_weights(self) -> Self:
+        return self  # its lower layers stay as published
+
+    def deciding_settings(self) -> Tree:
+        return super().deciding_settings() | ({} if self.finetune else {"tuned_layers": None})
 
     def checkpoint(self) -> HubModel:
         return HubModel(self.network, of_sound=True)
@@ -195,13 +240,15 @@ class _FromHub(Pretrained):
         return (0.005, 0.02) if self.is_whisper else None
 
     def build(self) -> "nn.Module":
-        from auricle.features.networks.hub import HubAudio, whisper
+        from auricle.features.networks.hub import hub_audio
+        from auricle.features.networks.whisper import whisper
 
         folder = self.folder()
         name = self.network if self.weights == "published" else f"{self.network} in {folder}"
+        tuned = self.tuned_layers if self.finetune else None
         if self.is_whisper:
-            return whisper(name, folder, self.layers)
-        return HubAudio(name, folder, self.layers, int(self.sample_rate))
+            return whisper(name, folder, self.chosen_layers, tuned)
+        return hub_audio(name, folder, self.chosen_layers, tuned, int(self.sample_rate))
 
 
 @register
@@ -230,6 +277,10 @@ class Precomputed(EncoderConfig):
     @property
     def sample_rate(self) -> float:
         return 1 / self.step
+
+    @property
+    def hears_samples(self) -> bool:
+        return False
 
     def source(self, recording: Recording) -> Recording:
         if recording.path.lower().endswith(".npy") and self.suffix == ".npy":

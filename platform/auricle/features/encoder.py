@@ -42,12 +42,17 @@ class EncoderConfig(Component):
     @model_validator(mode="after")
     def _can_finetune(self) -> Self:
         if self.finetune and not self.tunable:
-            raise ValueError(f"The encoder {self.name} can't be fine-tuned; cnn14, soundnet, vgg16 and vggish can")
+            raise ValueError(f"The encoder {self.name} can't be fine-tuned; the pretrained encoders of sound can")
         return self
 
     @property
     def sample_rate(self) -> float:
         return 16_000
+
+    @property
+    def hears_samples(self) -> bool:
+        """Whether it is given sound, which can be filtered and augmented."""
+        return self.modality == "audio"
 
     @property
     def uses_gpu(self) -> bool:
@@ -75,6 +80,18 @@ class EncoderConfig(Component):
     def pinned(self) -> Self:
         """These settings, tied to the very weights that they name now."""
         return self
+
+    def with_every_layer(self) -> Self | None:
+        """Settings whose network joins all layers and has their number as `depth`, if layers can be chosen."""
+        return None
+
+    def chosen_layers(self, depth: int) -> list[int]:
+        """Counted from 1."""
+        return [depth]
+
+    def without_weights(self) -> Self:
+        """For a fine-tuned encoder, whose front end has none and whose trunk's come from a saved model."""
+        return self.model_copy(update={"weights": "random"})
 
     def deciding_settings(self) -> Tree:
         """The settings that the features depend on."""

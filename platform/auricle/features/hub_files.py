@@ -64,6 +64,12 @@ def needs_preprocessor(folder: Path) -> bool:
     return model_type(folder) not in (None, "whisper")
 
 
+def ends_in_another_width(folder: Path) -> bool:
+    """An adapter after the last layer may change it."""
+    stated = read_json(folder / CONFIG)
+    return bool(stated.get("add_adapter")) and stated.get("output_hidden_size") not in (None, stated.get("hidden_size"))
+
+
 def preprocessor(folder: Path) -> Tree | None:
     """The settings that turn samples into the network's input, from where transformers takes them."""
     processor = read_json(folder / PROCESSOR) if (folder / PROCESSOR).is_file() else {}

@@ -3,6 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 import numpy as np
 import torch
@@ -62,9 +63,9 @@ class Pipeline:
             raise self._no_room("its weights", "Choose a smaller encoder") from None
 
     def _ready_network(self) -> nn.Module:
-        encoder = self.spec.encoder
+        encoder = self.spec.every_layer or self.spec.encoder
         if encoder.finetune:
-            network = build_network(encoder.model_copy(update={"weights": "random"})).get_submodule("front")
+            network = build_network(encoder.without_weights()).get_submodule("front")
         else:
             network = build_network(encoder)
         network.eval().requires_grad_(False)
@@ -109,14 +110,22 @@ class Pipeline:
         """Only chunks of one shape share a batch, so that none is padded to match another."""
         batches = defaultdict(list)
         for target, chunk in waiting:
-            values = self._padded(chunk.values)
-            batches[values.shape].append((target, chunk, values))
+            altered = self._altered(chunk.values)
+            values = self._padded(altered)
+            batches[values.shape].append((target, chunk, values, len(chunk.values) / len(altered)))
         waiting.clear()
         for batch in batches.values():
-            results = self._in_parts([values for _, _, values in batch])
-            for (target, chunk, _), (values, first, step) in zip(batch, results):
-                start = chunk.index * self.spec.chunking.hop
+            results = self._in_parts([values for _, _, values, _ in batch])
+            for (target, chunk, _, speed), (values, first, step) in zip(batch, results):
+                # A faster copy keeps its original's times, and so stays in step with the pictures.
+                start, first, step = chunk.index * self.spec.chunking.hop, speed * first, speed * step
                 target.append(Encoded(chunk.index, start, chunk.seconds, chunk.lead + first, step, values))
+
+    def _altered(self, values: np.ndarray) -> np.ndarray:
+        sound, copy, rate = self.spec.sound, self.spec.copy, self.spec.encoder.sample_rate
+        samples = sound.noisy(values)
+        samples = copy.altered(samples, rate) if copy else samples
+        return sound.filtered(samples, rate).astype(values.dtype, copy=False)
 
     def _in_parts(self, chunks: list[np.ndarray]) -> list[tuple[np.ndarray, float, float]]:
         """Each chunk's frames and their timing. A part that doesn't fit in memory is halved, for later batches too."""
@@ -159,7 +168,8 @@ class Pipeline:
             frames = self.network(inputs).float()
         seconds = inputs.shape[1] / self.spec.encoder.sample_rate
         if self.spec.form == "statistics":
-            return summarise(frames), seconds / 2, 0.0
+            depth = cast(int, self.network.depth) if self.spec.every_layer else 1
+            return summarise(frames).unflatten(-1, (depth, -1)).transpose(1, 2).flatten(1, 2), seconds / 2, 0.0
         if self.spec.form == "front end":
             return frames, seconds / frames.shape[1] / 2, seconds / frames.shape[1]
         return to_nodes(frames, seconds, self.spec)

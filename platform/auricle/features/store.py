@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +73,8 @@ class FeatureStore:
     folder: str
 
     def describe(self, spec: FeatureSpec) -> None:
-        settings = {**spec.dump(), "statistics": None, "form": spec.form}
+        run = replace(spec, encoder=spec.every_layer or spec.encoder)
+        settings = {**run.dump(), "statistics": None, "form": spec.form}
         self.workspace.write_json(f"{self.folder}/_settings.json", settings, "features")
 
     def write(self, clips: list[tuple[str, str, list[Encoded]]], provenance: str) -> None:

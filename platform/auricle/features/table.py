@@ -1,7 +1,7 @@
 """A corpus's chunks with each input's features: indexed on disk, or loaded for training."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from auricle.errors import UserError
-from auricle.features.spec import STATISTICS, FeatureSpec
+from auricle.features.spec import FeatureSpec
 from auricle.features.store import NOTHING, table_index, table_values
 from auricle.storage.provenance import Provenance, distinct
 
@@ -37,6 +37,7 @@ class FeatureTable:
     unmatched: dict[int, str]  # recordings that have no chunks because their inputs don't line up, and why
     read: Callable[[str], list[np.ndarray]]  # a shard's values
     covariates: np.ndarray | None = None  # [recordings, width]
+    copies: int = 0  # augmented ones. Their rows follow the chunks', one copy of all after another.
 
     @classmethod
     def join(
@@ -67,6 +68,30 @@ class FeatureTable:
         indexes = {folder: table_index(table, folder) for folder, table in tables.items()}
         return cls.join(inputs, indexes, dict.fromkeys(tables, keys), lambda folder: table_values(tables[folder]))
 
+    def with_copies(self, copies: dict[str, list[str]]) -> "FeatureTable":
+        """`copies` names, for each input that stays one, the inputs that become its copies."""
+        places = {
+            name: pd.concat([self.places[one] for one in (name, *own)], ignore_index=True) if own else self.places[name]
+            for name, own in copies.items()
+        }
+        inputs = {name: self.inputs[name] for name in copies}
+        return replace(self, inputs=inputs, places=places, copies=max(map(len, copies.values())))
+
+    @property
+    def row_recordings(self) -> np.ndarray:
+        """The recording of each row, be that a chunk or a copy of one."""
+        return np.tile(self.recording, 1 + self.copies)
+
+    @cached_property
+    def stored_rows(self) -> dict[str, np.ndarray]:
+        """For each input of statistics, those of a chunk's stored rows that are joined."""
+        counts = {name: self.places[name]["nodes"].to_numpy(np.int64).max(initial=0) for name in self.inputs}
+        return {
+            name: spec.stored_rows(counts[name]) if counts[name] else np.zeros(0, int)
+            for name, spec in self.inputs.items()
+            if spec.form == "statistics"
+        }
+
     def provenance(self) -> list[Provenance]:
         return distinct(text for place in self.places.values() for text in place["provenance"].dropna().unique())
 
@@ -77,7 +102,7 @@ class FeatureTable:
     @cached_property
     def widths(self) -> dict[str, int]:
         """The width of each input's values as they are loaded."""
-        joined = {name: len(spec.statistics) if spec.form == "statistics" else 1 for name, spec in self.inputs.items()}
+        joined = dict.fromkeys(self.inputs, 1) | {name: len(rows) for name, rows in self.stored_rows.items()}
         return {name: int(np.nan_to_num(place["width"].max())) * joined[name] for name, place in self.places.items()}
 
     @property
@@ -85,25 +110,27 @@ class FeatureTable:
         return sum(4 * int(self.nodes(name).sum()) * width for name, width in self.widths.items())
 
     def load(self, rows: np.ndarray | None = None) -> Columns:
-        rows = np.arange(len(self.recording)) if rows is None else rows
-        columns, copies = {}, dict[str, list[tuple[str, int, int]]]()
+        rows = np.arange(len(self.row_recordings)) if rows is None else rows
+        columns, by_shard = {}, dict[str, list[tuple[str, int, int]]]()
         for name, width in self.widths.items():
             place, offsets = self.places[name].iloc[rows], np.concatenate([[0], self.nodes(name)[rows].cumsum()])
             first, step = place[["first", "step"]].to_numpy(np.float32).T
             columns[name] = Column(np.empty((offsets[-1], width), np.float32), offsets, first.copy(), step.copy())
             for at, (shard, row, nodes) in enumerate(zip(place["shard"], place["row"], place["nodes"])):
                 if nodes:
-                    copies.setdefault(shard, []).append((name, at, int(row)))
-        for shard, wanted in copies.items():
+                    by_shard.setdefault(shard, []).append((name, at, int(row)))
+        for shard, wanted in by_shard.items():
             stored = self.read(shard)
             for name, at, row in wanted:
-                spec, column, values = self.inputs[name], columns[name], stored[row]
-                if spec.form == "statistics":
-                    values = values[[STATISTICS.index(statistic) for statistic in spec.statistics]].reshape(1, -1)
+                column, values = columns[name], stored[row]
+                if name in self.stored_rows:
+                    values = values[self.stored_rows[name]].reshape(1, -1)
                 column.values[column.offsets[at] : column.offsets[at + 1]] = values
         if self.covariates is not None:
             never = np.zeros(len(rows), np.float32)
-            columns[COVARIATES] = Column(self.covariates[self.recording[rows]], np.arange(len(rows) + 1), never, never)
+            columns[COVARIATES] = Column(
+                self.covariates[self.row_recordings[rows]], np.arange(len(rows) + 1), never, never
+            )
         return columns
 
 

@@ -192,6 +192,7 @@ def _spec_of(config: Tree, weights: str | None) -> FitSpec:
 
 def _relocated(features: FeatureSpec, weights: str | None) -> FeatureSpec:
     encoder = features.encoder
-    if not isinstance(encoder, Pretrained) or encoder.finetune or encoder.weights == "random":
+    needed = encoder.without_weights() if encoder.finetune else encoder
+    if not isinstance(encoder, Pretrained) or not isinstance(needed, Pretrained) or needed.weights == "random":
         return features
     return replace(features, encoder=encoder.model_copy(update={"weights": weights or encoder.weights}).pinned())

@@ -8,5 +8,6 @@ from auricle.models.geometric.config import GraphModel
 from auricle.models.hetero.config import Hetero
 from auricle.models.hgrl.config import Hgrl
 from auricle.models.memory.config import Memory
+from auricle.models.probe.config import Auto, Probe
 
-__all__ = ["MODELS", "GraphModel", "Hetero", "Hgrl", "Memory", "ModelConfig", "Need", "register"]
+__all__ = ["MODELS", "Auto", "GraphModel", "Hetero", "Hgrl", "Memory", "ModelConfig", "Need", "Probe", "register"]

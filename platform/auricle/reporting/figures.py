@@ -180,6 +180,7 @@ def _details(figures: list[Figure], details: dict[str, list[float]]) -> None:
         ),
         "slots": ("Use of each memory's slots on held-out data, most used first.", "Slot", "Share of reads"),
     }
+    details = {name: values for name, values in details.items() if "/" in name or len(values) > 1}  # else no line
     for number, group in enumerate(dict.fromkeys(name.partition("/")[0] for name in details)):
         caption, across, up = known.get(group, (group, "Position", "Mean on held-out data"))
         with drawing(figures, group if group in known else f"detail_{number}", caption, size=(4.6, 3.2)) as (axes,):

@@ -1,7 +1,7 @@
 """A methods paragraph, from what a run recorded."""
 
 from auricle.errors import listing
-from auricle.evaluation.record import RunRecord, unit_of
+from auricle.evaluation.record import EnsembleRecord, RunRecord, unit_of
 from auricle.evaluation.runs import Run
 from auricle.reporting.tables import metric_title
 from auricle.settings import Tree
@@ -22,6 +22,7 @@ _HEADLINES = {
         "on the rest, after Tsamardinos et al. (2018)."
     ),
     "nested": "Each outer fold had a search of its own, on its training data.",
+    "ensemble": "The searches saw only the training data of the folds that they served.",
 }
 
 
@@ -83,16 +84,53 @@ def methods(run: Run) -> str:
             f"{training['epochs']} epochs, and the {training['checkpoint']} epoch with the best "
             f"validation {watched} was kept."
         )
+        if training.get("from_probe") and not any(one["finetune"] for one in experiment["inputs"].values()):
+            sentences.append("It learnt what a ridge regression on the same features left, and added to that.")
+    sentences += _alterations(experiment)
+    if experiment["model"]["name"] in ("probe", "auto") and experiment["model"].get("penalty") is None:
+        sentences.append(f"A probe is a ridge regression whose penalty was chosen by leaving each training {unit} out.")
     if "loss" in experiment:
         sentences.append(f"The loss was {experiment['loss']}.")
-    if search:
+    if search and search["trials"]:
         raced = ", stopping trials that a paired test showed would not gain" if search["racing"] else ""
         sentences.append(
             f"Settings were chosen by {metric_title(search['metric']).lower()} among {len(search['trials'])} trials "
             f"proposed by TPE (Optuna {record['versions']['optuna']}){raced}. {_HEADLINES[search['headline']]}"
         )
+    if search and "ensemble" in search:
+        sentences.append(_ensemble(search["ensemble"]))
     sentences += [_scoring(run, unit), *_screening(record), *_controls(record, unit)]
     return " ".join([*sentences, *_software(record), *record["notes"]])
+
+
+def _alterations(experiment: Tree) -> list[str]:
+    sound, augment, sentences = experiment.get("sound", {}), experiment.get("augment"), []
+    if sound.get("noise") is not None:
+        sentences.append(
+            f"White noise was added to all recordings at a signal-to-noise ratio of {sound['noise']:g} dB."
+        )
+    if sound.get("band"):
+        sentences.append("The sound was filtered to {:g}-{:g} Hz.".format(*sound["band"]))
+    if augment:
+        kinds = [kind for kind in ("speed", "gain", "mask") if augment[kind]] + ["noise"] * (
+            augment["noise"] is not None
+        )
+        sentences.append(f"Training chunks had {augment['copies']} augmented copies each ({listing(kinds)}).")
+    return sentences
+
+
+def _ensemble(ensemble: EnsembleRecord) -> str:
+    encoders = dict.fromkeys(
+        value
+        for member in ensemble["members"]
+        for key, value in member["parameters"].items()
+        if key.endswith("encoder")
+    )
+    views = f"probes of {ensemble['views']} views of the encoders and " * bool(ensemble["views"])
+    return (
+        f"Each fold's prediction was an ensemble, chosen on its training data among {views}the trials, which had "
+        f"{ensemble['seeds']} seeds each." + f" Its members used {listing(encoders)}." * bool(encoders)
+    )
 
 
 def _scoring(run: Run, unit: str) -> str:

@@ -5,13 +5,15 @@ import pandas as pd
 
 from auricle.evaluation.record import SearchRecord
 from auricle.reporting.canvas import Figure, drawing, heat_map
-from auricle.reporting.tables import metric_title
+from auricle.reporting.tables import metric_title, short_key
 
 FEWEST_FOR_IMPORTANCE = 4
 
 
 def draw_search(figures: list[Figure], search: SearchRecord) -> None:
     trials = pd.DataFrame([trial for trial in search["trials"] if trial["state"] != "failed"])
+    if trials.empty:
+        return
     trials["value"] = trials["score"].astype(float).fillna(trials["estimate"].astype(float))
     settings, title = pd.DataFrame(list(trials["parameters"])), metric_title(search["metric"])
     _history(figures, trials, title, not search["greater_is_better"])
@@ -64,11 +66,15 @@ def _importance(figures: list[Figure], settings: pd.DataFrame, values: pd.Series
     from sklearn.ensemble import RandomForestRegressor
 
     coded = np.stack(
-        [c if pd.api.types.is_numeric_dtype(c) else c.astype(str).factorize()[0] for _, c in settings.items()], 1
+        [
+            c.fillna(c.min() - 1) if pd.api.types.is_any_real_numeric_dtype(c) else c.map(str).factorize()[0]
+            for _, c in settings.items()
+        ],
+        1,
     )
     forest = RandomForestRegressor(64, random_state=0).fit(coded, values)
     shares = pd.Series(forest.feature_importances_, settings.columns).sort_values()
     caption = f"Parameter importance: shares of the variance that a random forest explains in {len(values)} trials."
     with drawing(figures, "importance", caption) as (axes,):
-        axes.barh([name.partition(".")[2] for name in shares.index], shares)
+        axes.barh(range(len(shares)), shares, tick_label=list(map(short_key, shares.index)))
         axes.set(xlabel="Importance")

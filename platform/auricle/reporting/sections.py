@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from auricle.evaluation.record import RunRecord, unit_of
-from auricle.reporting.tables import metric_title, show
+from auricle.reporting.tables import metric_title, settings_text, show
 from auricle.settings import Tree
 
-MOST_SUSPECTS = 8
+MOST_SUSPECTS, MOST_MEMBERS = 8, 12
 _OF_A_CLASS = ("recall", "specificity", "roc_auc")
 
 
@@ -20,7 +20,7 @@ class Section(NamedTuple):
 
 
 def sections(record: RunRecord) -> list[Section]:
-    return [*_yardsticks(record), *_classes(record), *_screening(record), *_subgroups(record)]
+    return [*_ensemble(record), *_yardsticks(record), *_classes(record), *_screening(record), *_subgroups(record)]
 
 
 def _level(record: RunRecord) -> str:
@@ -29,6 +29,21 @@ def _level(record: RunRecord) -> str:
 
 def _p(value: float) -> str:
     return f"p = {value:.3g}"
+
+
+def _ensemble(record: RunRecord) -> Iterator[Section]:
+    if "search" not in record or "ensemble" not in (search := record["search"]):
+        return
+    members, folds = search["ensemble"]["members"], record["data"]["folds"]
+    rows = [
+        [settings_text(member["parameters"]), f"{member['weight']:.3f}", f"{len(member['folds'])} of {folds}"]
+        for member in members[:MOST_MEMBERS]
+    ]
+    if rest := members[MOST_MEMBERS:]:
+        rows.append([f"{len(rest)} more", f"{sum(member['weight'] for member in rest):.3f}", ""])
+    views = [f"{count} views"] if (count := search["ensemble"]["views"]) else []
+    tried = " and ".join([*views, f"{len(search['trials'])} trials"])
+    yield Section("ensemble", f"The ensemble, from {tried}", ["member", "mean weight", "folds"], rows)
 
 
 def _yardsticks(record: RunRecord) -> Iterator[Section]:
@@ -41,6 +56,10 @@ def _yardsticks(record: RunRecord) -> Iterator[Section]:
     for found in [found for found in record["confounds"] if found["suspect"]][:MOST_SUSPECTS]:
         ours = show(record["metrics"][found["metric"]], interval=False)
         add(f"{found['column']} alone", found["metric"], found | {"mean": found["score"]}, f"the model has {ours}")
+    if found := record.get("probe", {}):
+        gain = found["gain"] | {"mean": found["gain"]["difference"]}
+        add("the probe on the same features", found["metric"], found["alone"], "")
+        add("what the network adds", found["metric"], gain, _p(gain["p_value"]))
     if found := record.get("covariates", {}):
         gain = found["gain"] | {"mean": found["gain"]["difference"]}
         names = ", ".join(found["columns"])

@@ -35,6 +35,7 @@ HEADLINES = {
     "test split": "The winner on the test split",
     "bias corrected": "The winner, corrected for its selection",
     "nested": "Each outer fold's winner on that fold",
+    "ensemble": "The ensemble, chosen without the subjects that it is scored on",
 }
 _LATEX = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
@@ -162,6 +163,15 @@ def score_table(runs: list[Run]) -> ScoreTable:
     )
 
 
+def short_key(key: str) -> str:
+    return key.removeprefix("model.").removeprefix("training.")
+
+
+def settings_text(parameters: Tree) -> str:
+    shown = {key: format(value, ".3g") if isinstance(value, float) else value for key, value in parameters.items()}
+    return ", ".join(f"{short_key(key)}={value}" for key, value in shown.items())
+
+
 def best_trials(search: SearchRecord, most: int = 8) -> list[Tree]:
     """Complete trials by score, then stopped ones by their estimate, with their cells as text."""
     sign = -1 if search["greater_is_better"] else 1
@@ -178,10 +188,7 @@ def best_trials(search: SearchRecord, most: int = 8) -> list[Tree]:
             "score": f"~{trial['estimate']:.3f}" if trial["score"] is None else f"{trial['score']:.3f}",
             "state": trial["state"],
             "fits": str(trial["fits"]),
-            "settings": ", ".join(
-                f"{key.partition('.')[2]}={format(value, '.3g') if isinstance(value, float) else value}"
-                for key, value in trial["parameters"].items()
-            ),
+            "settings": settings_text(trial["parameters"]),
         }
         for trial in ranked[:most]
     ]

@@ -78,6 +78,8 @@ def _run_points(run: Run) -> Points:
     for column, groups in record.get("subgroups", {}).items():
         points += [(f"subgroup/{_key(column)}/{_key(group)}", own[lead]["mean"], 0) for group, own in groups.items()]
     points += [(f"confound/{_key(one['column'])}", one["score"], 0) for one in record["confounds"] if one["suspect"]]
+    if "probe" in record:
+        points.append((f"probe/{record['probe']['metric']}", record["probe"]["alone"]["mean"], 0))
     if "permutation" in record:
         points.append(("permutation_p_value", record["permutation"]["p_value"], 0))
     return points + _curve_points(record["curves"])
@@ -247,7 +249,8 @@ class Tracker:
             for trial in search["trials"]:
                 child_id = self._write_trial(parent_id, children.get(_trial_key(trial)), search["metric"], trial)
                 self._client.set_tag(child_id, SWEEP_TAG, run.name)
-            settings = {key: value for key, value in settings.items() if key not in search["space"]}
+            searched = {name.rpartition("/")[2] for name in search["space"]}
+            settings = {key: value for key, value in settings.items() if key not in searched}
             tags |= {f"best.{key}": value for key, value in search["parameters"].items()}
         parameters = {key: value for key, value in settings.items() if value is not None}
         self._log(parent, parameters, _run_points(run), tags, "FINISHED", record["created"])

@@ -1,11 +1,12 @@
 """After the race: the best trials of each study get every seed. All studies' finalists train side by side."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from auricle.search import racing
-from auricle.search.race import run_rungs
+from auricle.search.race import Step, run_rungs
 from auricle.search.racing import Trial, ranked
 from auricle.search.study import Study
 
@@ -46,7 +47,11 @@ def _promote(
             del queue[:free]
         if not chosen:
             return promoted
-        rungs = run_rungs([(study.race, trial.parameters, stage(study)[1]) for study, trial in chosen])
+        steps = []
+        for study, trial in chosen:
+            _, dataset, spec = study.candidates(trial.parameters, math.inf)
+            steps.append(Step(study.race, dataset, spec, stage(study)[1]))
+        rungs = run_rungs(steps)
         for (study, trial), rung in zip(chosen, rungs):
             study.keep(after := study.race.trial_at(trial.number, trial.parameters, rung), rung)
             promoted[study] += [] if rung.error else [after]

@@ -15,7 +15,10 @@ from auricle.evaluation.predictions import Predictions
 from auricle.evaluation.resampling import Resampling, count_units, in_groups
 from auricle.evaluation.statistics import Difference
 from auricle.settings import Tree
+from auricle.training.spec import FitSpec
 
+GLIMPSE = 0  # the rung before any whole fit: the first rung's fits, stopped early
+GLIMPSE_SHARE = 5  # after this part of their epochs
 RACE_DRAWS = 200
 FEWEST_UNITS = 3  # subjects, or recordings where there are none, before the first rung
 RACE_SEEDS = 2
@@ -29,7 +32,7 @@ class Trial:
     number: int
     parameters: Tree
     state: Literal["stopped", "complete", "failed"] = "stopped"
-    fits: int = 0
+    fits: int = 0  # whole ones
     score: float | None = None  # on every fold and seed, so only a complete trial has one
     race_score: float | None = None  # at the last rung, if it got that far
     estimate: float | None = None  # the race score, or else its rival's plus their paired difference
@@ -44,6 +47,7 @@ class RaceSchedule:
     seeds: int
     rungs: tuple[int, ...]  # the numbers of fits after which a trial is judged
     confidence: float
+    glimpses: bool = False  # whether networks are judged within their first fits too
 
     @classmethod
     def plan(cls, units: list[int], seeds: int, racing: bool, confidence: float) -> "RaceSchedule":
@@ -57,12 +61,13 @@ class RaceSchedule:
         while 1.25 * rung < last:  # one just short of the last would save little
             rungs.append(rung)
             rung *= 2
-        return cls(folds, seeds, (*rungs, last), confidence)
+        return cls(folds, seeds, (*rungs, last), confidence, glimpses=True)
 
     def starting_at(self, fits: int) -> "RaceSchedule":
         """With no rung below `fits`, for workers that smaller ones would leave idle."""
         whole_seeds = self.folds * min(self.seeds, -(-fits // self.folds))
-        return replace(self, rungs=tuple(rung for rung in self.rungs if rung >= fits) or (whole_seeds,))
+        rungs = tuple(rung for rung in self.rungs if rung >= fits) or (whole_seeds,)
+        return replace(self, rungs=rungs, glimpses=False)
 
     @property
     def all_fits(self) -> int:
@@ -78,19 +83,34 @@ class Verdict(NamedTuple):
     difference: float  # the trial's score less its rival's, on the same folds
 
 
-def judge(schedule: RaceSchedule, metric: Metric, own: list[Predictions], rival: list[Predictions]) -> Verdict:
-    """Whether a trial with these fits so far should stop. Each is paired with all of the rival's seeds on its fold."""
+def glimpse_epochs(spec: FitSpec) -> int | None:
+    """None for a model that has no epochs to save."""
+    training = spec.training
+    epochs = min(training.epochs, training.stop_after or training.epochs) // GLIMPSE_SHARE
+    return epochs if epochs and spec.model.learner == "network" else None
+
+
+def judge(
+    schedule: RaceSchedule, metric: Metric, own: list[Predictions], rival: list[Predictions], glimpse: bool = False
+) -> Verdict:
+    """Whether a trial with these fits so far should stop. Each is paired with all of the rival's seeds on its fold.
+
+    At a `glimpse`, the rival's fits are stopped as early, and a tie goes to the scores that are nearer to the labels.
+    """
     by_fold = [
         replace(rival[fold], scores=np.concatenate([fit.scores for fit in rival[fold :: schedule.folds]]))
-        for fold in range(schedule.folds)
+        for fold in range(min(len(own), schedule.folds))
     ]
     paired = [by_fold[at % schedule.folds] for at in range(len(own))]
     pair = in_groups(joined(own)), in_groups(joined(paired))
     bootstrap = Resampling.bootstrap(units := count_units(pair[0]), RACE_DRAWS)
     ours, theirs = (metric.values(side, bootstrap.weights).mean(1) for side in pair)
     gaps = ours - theirs
+    if glimpse and gaps[0] == 0:
+        errors = [np.square(side.scores - side.targets).mean() for side in pair]
+        return Verdict(bool(errors[0] >= errors[1]), 0.0)
     # Only the fits still to come are in doubt.
-    doubt = np.sqrt(bootstrap.variance(gaps) * (1 - len(own) / schedule.all_fits))
+    doubt = np.sqrt(bootstrap.variance(gaps) * (1 if glimpse else 1 - len(own) / schedule.all_fits))
     lead = Difference(metric.sign * gaps[0], doubt, units - 1)
     return Verdict(bool(lead.bound(schedule.confidence) < 0), float(gaps[0]))
 

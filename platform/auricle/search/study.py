@@ -1,10 +1,12 @@
 """One search: Optuna's proposals and each trial's race, as a function of the fit records alone.
 
-Trial n is proposed from, and raced against, the trials up to n - lag; the first few are raced against trial 0.
+Trial n is proposed from, and raced against, the trials up to n - lag; the first few are raced against the
+anchor, which has the experiment's own settings.
 The sequence is then the same however trials are timed, so a rerun replays it from the records, and goes on where
 they end.
 """
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -13,10 +15,10 @@ from dataclasses import dataclass, replace
 import optuna
 from optuna.trial import TrialState
 
-from auricle.errors import UserError
+from auricle.errors import OutOfTime, UserError
 from auricle.search import racing
-from auricle.search.race import Race, Rung
-from auricle.search.racing import Trial, ranked
+from auricle.search.race import Candidate, Candidates, Race, Rung
+from auricle.search.racing import GLIMPSE, Trial, glimpse_epochs, ranked
 from auricle.search.space import Space
 from auricle.settings import Tree
 
@@ -29,6 +31,7 @@ class Budget:
     trials: int
     deadline: float  # on the monotonic clock
     concurrency: int
+    sampler_seed: int
 
 
 @dataclass(frozen=True)
@@ -38,27 +41,32 @@ class Proposal:
     number: int
     parameters: Tree
     rungs: tuple[int, ...]  # those that it has yet to reach
+    candidate: Candidate
     trained: bool = False  # by this command
 
 
 class Study:
-    def __init__(self, race: Race, space: Space, budget: Budget, on_finish: Callable[[Trial, bool], None]) -> None:
+    def __init__(
+        self, race: Race, space: Space, candidates: Candidates, budget: Budget, on_finish: Callable[[Trial, bool], None]
+    ) -> None:
         """`on_finish` gets each trial as it leaves the race, and whether it was merely replayed."""
         self.race, self.space, self.budget, self.on_finish = race, space, budget, on_finish
+        self.candidates = candidates
+        self.anchor = int(space.starts_elsewhere and min(budget.trials, budget.concurrency) > 1)
         self.finished: dict[int, Trial] = {}
         self.reached: dict[int, Rung] = {}
+        self._glimpses: dict[int, Rung] = {}
         self._closed = False  # to new trials
         self._ready: deque[Proposal] = deque()
-        self._ahead: list[tuple[Proposal, Rung]] = []  # at a rung before trial 0, their rival, has finished
+        self._ahead: list[tuple[Proposal, Rung]] = []  # at a rung before the anchor, their rival, has finished
         self._leaders: list[Trial | None] = [None]  # the best among the first 0, 1, 2, ... trials
         self._proposed: set[str] = set()
         self._asked: list[optuna.Trial] = []
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        sampler = optuna.samplers.TPESampler(seed=race.experiment.search.sampler_seed, n_startup_trials=RANDOM_TRIALS)
+        sampler = optuna.samplers.TPESampler(seed=budget.sampler_seed, n_startup_trials=RANDOM_TRIALS)
         self._optuna = optuna.create_study(sampler=sampler, direction="maximize")
-        self._optuna.enqueue_trial(space.first)
-        if not space.own.items() <= space.first.items():  # so that a search doesn't end below where it began
-            self._optuna.enqueue_trial(space.own)
+        for start in space.starts():
+            self._optuna.enqueue_trial(start)
 
     @property
     def trials(self) -> list[Trial]:
@@ -74,13 +82,29 @@ class Study:
 
         None means wait for a running trial, or that the study is over.
         """
-        while not self._ready and (proposal := self._propose()):
-            self._replay(proposal)
-            if self._ready and proposal.number > 0 and time.monotonic() > self.budget.deadline:
-                self._ready.clear()
+        while not self._ready and (parameters := self._propose()) is not None:
+            number = len(self._asked) - 1
+            try:
+                self._enter(number, parameters, math.inf if number <= self.anchor else self.budget.deadline)
+            except OutOfTime:
                 self._asked.pop()
                 self._closed = True
         return replace(self._ready.popleft(), trained=True) if self._ready else None
+
+    def _enter(self, number: int, parameters: Tree, deadline: float) -> None:
+        try:
+            candidate = self.candidates(parameters, deadline)
+        except UserError as error:  # values that are valid alone, but not together, or features that can't be had
+            rung = Rung(0, str(error))
+            self._finish(self.race.trial_at(number, parameters, rung), rung, replayed=True)
+            return
+        schedule = self.race.schedule
+        has_rival = number != self.anchor and (not self._known_to(number) or self._leaders[-1])
+        glimpse = (GLIMPSE,) if schedule.glimpses and glimpse_epochs(candidate.spec) else ()
+        self._replay(Proposal(number, parameters, glimpse + schedule.rungs[0 if has_rival else -1 :], candidate))
+        if self._ready and time.monotonic() > deadline:
+            self._ready.clear()
+            raise OutOfTime
 
     def put_back(self, proposal: Proposal) -> None:
         self._ready.appendleft(proposal)
@@ -89,27 +113,30 @@ class Study:
         """Judge a trial at its rung, and give it back if it goes on. The caller then trains it, or puts it back."""
         trial = self.race.trial_at(proposal.number, proposal.parameters, rung)
         if rung.error or len(proposal.rungs) == 1:
-            self._finish(trial, rung, proposal)
+            self._finish(trial, rung, not proposal.trained)
             return None
-        if 0 not in self.finished:
+        if is_glimpse := proposal.rungs[0] == GLIMPSE:
+            self._glimpses[proposal.number] = rung
+        if proposal.number != self.anchor and self.anchor not in self.finished:
             self._ahead.append((proposal, rung))
             return None
-        if rival := self._rival(proposal.number):
-            own, theirs = rung.predictions, self.reached[rival.number].predictions
-            verdict = racing.judge(self.race.schedule, self.race.metric, own, theirs)
+        rival, rungs = self._rival(proposal.number), self._glimpses if is_glimpse else self.reached
+        if rival and rival.number in rungs:
+            theirs = rungs[rival.number].predictions
+            verdict = racing.judge(self.race.schedule, self.race.metric, rung.predictions, theirs, is_glimpse)
             if verdict.behind:
                 assert rival.race_score is not None
-                self._finish(replace(trial, estimate=rival.race_score + verdict.difference), rung, proposal)
+                self._finish(replace(trial, estimate=rival.race_score + verdict.difference), rung, not proposal.trained)
                 return None
         return replace(proposal, rungs=proposal.rungs[1:])
 
     def keep(self, trial: Trial, rung: Rung) -> None:
         self.finished[trial.number], self.reached[trial.number] = trial, rung
 
-    def _finish(self, trial: Trial, rung: Rung, proposal: Proposal) -> None:
+    def _finish(self, trial: Trial, rung: Rung, replayed: bool) -> None:
         self.keep(trial, rung)
-        self.on_finish(trial, not proposal.trained)
-        if trial.number == 0:
+        self.on_finish(trial, replayed)
+        if trial.number == self.anchor:
             for waiting, reached in self._ahead:
                 if survivor := self.report(waiting, reached):
                     self._replay(survivor)
@@ -117,12 +144,7 @@ class Study:
     def _replay(self, proposal: Proposal | None) -> None:
         """Take a trial as far as the records go. If it is still in the race then, it is ready to train."""
         while proposal:
-            try:
-                self.race.spec(proposal.parameters)
-            except UserError as error:  # values that are valid alone, but not together
-                self.report(proposal, Rung(0, str(error)))
-                return
-            if (rung := self.race.replay(proposal.parameters, proposal.rungs[0])) is None:
+            if (rung := self.race.replay(proposal.candidate, proposal.rungs[0])) is None:
                 self._ready.append(proposal)
                 return
             proposal = self.report(proposal, rung)
@@ -134,9 +156,10 @@ class Study:
     def _rival(self, number: int) -> Trial | None:
         if known := self._known_to(number):
             return self._leaders[known]
-        return self.finished[0] if self.finished[0].race_score is not None else None
+        anchor = self.finished.get(self.anchor)
+        return anchor if anchor and anchor.race_score is not None else None
 
-    def _propose(self) -> Proposal | None:
+    def _propose(self) -> Tree | None:
         number = len(self._asked)
         self._closed = self._closed or number >= self.budget.trials
         untold = range(len(self._leaders) - 1, self._known_to(number))
@@ -147,20 +170,19 @@ class Study:
             self._tell(trial)
             best = ranked([trial, *filter(None, self._leaders[-1:])], self.race.metric, "race_score")
             self._leaders.append(best[0] if best else None)
-        self._asked.append(self._ask())
-        rungs = self.race.schedule.rungs
-        has_rival = number > 0 and (not self._known_to(number) or self._leaders[-1])
-        return Proposal(number, self._asked[-1].params, rungs if has_rival else rungs[-1:])
+        asked, parameters = self._ask()
+        self._asked.append(asked)
+        return parameters
 
-    def _ask(self) -> optuna.Trial:
+    def _ask(self) -> tuple[optuna.Trial, Tree]:
         """In a small space TPE returns to its favourites, which would teach it nothing."""
         for _ in range(PROPOSALS):
-            proposed = self._optuna.ask(self.space.distributions)
-            if (values := repr(sorted(proposed.params.items()))) not in self._proposed:
+            parameters = self.space.suggest(proposed := self._optuna.ask())
+            if (values := repr(sorted(parameters.items()))) not in self._proposed:
                 self._proposed.add(values)
-                return proposed
+                return proposed, parameters
             self._optuna.tell(proposed, state=TrialState.FAIL)
-        return self._optuna.ask(self.space.distributions)
+        return (proposed := self._optuna.ask()), self.space.suggest(proposed)
 
     def _tell(self, trial: Trial) -> None:
         asked, sign = self._asked[trial.number], self.race.metric.sign

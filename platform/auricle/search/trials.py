@@ -3,7 +3,7 @@
 from collections import deque
 from typing import NamedTuple
 
-from auricle.search.race import Rung, run_rungs
+from auricle.search.race import Rung, Step, run_rungs
 from auricle.search.study import Proposal, Study
 
 
@@ -46,5 +46,8 @@ class OpenTrials:
     def run_here(self, most: int) -> None:
         """Without Tune: one batch after another, from this process."""
         while batch := self.take(most):
-            steps = [(self.studies[at].race, proposal.parameters, proposal.rungs[0]) for at, proposal in batch]
+            steps = [
+                Step(self.studies[at].race, one.candidate.dataset, one.candidate.spec, one.rungs[0])
+                for at, one in batch
+            ]
             self.put_back(self.report(batch, run_rungs(steps)))

@@ -7,11 +7,11 @@ Tune's stands for a batch of ours, and stops as soon as any of them leaves the r
 import logging
 import pickle
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import ray
 from ray import tune
@@ -19,11 +19,13 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from auricle.errors import RunFailed, UserError
+from auricle.evaluation.dataset import Dataset
+from auricle.evaluation.metrics import Metric
 from auricle.execution.connection import put
 from auricle.execution.executor import RETRIES
 from auricle.execution.fitter import FitLog
 from auricle.execution.ray_tasks import RayTaskExecutor
-from auricle.search.race import Race, run_rungs
+from auricle.search.race import Race, Step, run_rungs
 from auricle.search.trials import Entry, OpenTrials
 from auricle.storage.code import Code
 from auricle.training.spec import FitSpec
@@ -31,27 +33,39 @@ from auricle.training.spec import FitSpec
 MOST_PROCESSES = 8
 
 
+class _Sent(NamedTuple):
+    """What one of Tune's processes needs of a trial."""
+
+    race: int
+    dataset: Any  # in Ray's object store
+    spec: FitSpec
+    rungs: tuple[int, ...]
+    is_awaited: bool  # by the others, which are raced against it
+
+
 class RacingTrial(tune.Trainable):
     """Each step is a rung. The fit records are its only state, so a restarted trial is soon where it was."""
 
     def setup(self, config: dict[str, Any], races: list[Race]) -> None:
-        self.races = races
+        self.races, self.datasets = races, dict[Any, Dataset]()
         self.reset_config(config)
 
     def reset_config(self, config: dict[str, Any]) -> bool:
-        self.batch: list[Entry] = pickle.loads(config["batch"])
+        self.batch: list[_Sent] = ray.get(pickle.loads(config["batch"]))
+        wanted = {one.dataset for one in self.batch}
+        self.datasets = {shared: self.datasets.get(shared) or ray.get(shared) for shared in wanted}
         self.reached = 0
         return True
 
     def step(self) -> dict[str, Any]:
         fitter = replace(self.races[0].fitter, log=FitLog())
         steps = [
-            (replace(self.races[at], fitter=fitter), proposal.parameters, proposal.rungs[self.reached])
-            for at, proposal in self.batch
+            Step(replace(self.races[race], fitter=fitter), self.datasets[dataset], spec, rungs[self.reached])
+            for race, dataset, spec, rungs, _ in self.batch
         ]
         try:
-            # Others will wait for trial 0, so it is spread over all workers.
-            rungs = run_rungs(steps, alone=any(proposal.number == 0 for _, proposal in self.batch))
+            # One that others wait for is spread over all workers.
+            rungs = run_rungs(steps, alone=any(one.is_awaited for one in self.batch))
         except (UserError, RunFailed) as error:  # no fault of this trial's, so the sweep stops
             return {"failure": pickle.dumps(error)}
         self.reached += 1
@@ -70,6 +84,17 @@ class _Driver:
     reached: dict[str, int] = field(default_factory=dict)
     suggested: str | None = None  # a trial that has yet to be given a process
     failure: Exception | None = None
+    datasets: dict[str, Any] = field(default_factory=dict)  # in Ray's object store, by their keys
+
+    def send(self, batch: list[Entry]) -> bytes:
+        sent = []
+        for at, proposal in batch:
+            _, dataset, spec = proposal.candidate
+            if dataset.key not in self.datasets:
+                self.datasets[dataset.key] = put(dataset, spec.codes)
+            is_anchor = proposal.number == self.trials.studies[at].anchor
+            sent.append(_Sent(at, self.datasets[dataset.key], spec, proposal.rungs, is_anchor))
+        return ray.cloudpickle.dumps(put(sent, [code for one in sent for code in one.spec.codes]))
 
     @property
     def has_ended(self) -> bool:
@@ -94,10 +119,14 @@ class StudySearcher(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         driver = self.driver
-        if not (batch := driver.trials.take(driver.batch_size)):
+        try:
+            batch = driver.trials.take(driver.batch_size)
+        except (UserError, RunFailed) as error:  # in extracting a trial's features
+            batch, driver.failure = [], error
+        if not batch:
             return self.FINISHED if driver.has_ended else None
         driver.running[trial_id], driver.reached[trial_id], driver.suggested = batch, 0, trial_id
-        return {"batch": pickle.dumps(batch)}
+        return {"batch": driver.send(batch)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if error and not self.driver.failure:
@@ -164,12 +193,14 @@ class _Watcher(tune.Callback):
             self.watch()
 
 
-def run_on_tune(trials: OpenTrials, spec: FitSpec) -> None:
-    """`spec` is any trial's."""
+def run_on_tune(trials: OpenTrials, spec: FitSpec, metrics: Sequence[Metric]) -> None:
+    """`spec` is any trial's, and `metrics` are the user's."""
     races, processes = [study.race for study in trials.studies], min(trials.at_once, MOST_PROCESSES)
     driver = _Driver(trials, processes)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    shared = put(races, [*spec.codes, Code.of(races[0].experiment.metrics)])
+    shared = put(
+        races, [*spec.codes, Code.of(metrics), *(one.code for one in races[0].fitter.dataset.table.inputs.values())]
+    )
     trainable = tune.with_resources(tune.with_parameters(RacingTrial, races=shared), _beside_driver())
     with tempfile.TemporaryDirectory(prefix="auricle-tune-", ignore_cleanup_errors=True) as scratch:
         results = tune.Tuner(

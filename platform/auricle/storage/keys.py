@@ -37,9 +37,11 @@ def content_of(clip: str) -> str:
     return clip.partition("@")[0]
 
 
-def features_folder(name: str, *, code: str, encoder: Values, chunking: Values, form: str) -> str:
+def features_folder(
+    name: str, *, code: str, encoder: Values, chunking: Values, alterations: Sequence[object], form: str
+) -> str:
     """`encoder` holds the pin of its weights and its precision, so that a folder never mixes two."""
-    return f"features/{name}-{fingerprint(code, encoder, chunking, form)}"
+    return f"features/{name}-{fingerprint(code, encoder, chunking, alterations, form)}"
 
 
 def dataset_key(
@@ -49,9 +51,10 @@ def dataset_key(
     covariates: np.ndarray | None,
     labels: np.ndarray,
     ratings: np.ndarray | None,
+    units: np.ndarray,
 ) -> str:
-    """`inputs` has each input's folder and statistics, and `clips` each folder's recordings, in order."""
-    return fingerprint(inputs, clips, covariates, labels, ratings)
+    """`inputs` has what is read of each input's folders, and `clips` each folder's recordings, in order."""
+    return fingerprint(inputs, clips, covariates, labels, ratings, units)
 
 
 def fits_folder(

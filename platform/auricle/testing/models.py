@@ -25,7 +25,7 @@ CHANCE_MARGIN = 0.17  # about three standard errors for 96 subjects
 def check_model(model: object) -> None:
     """Run every check on a model, given as `auricle.evaluate` takes it. It takes seconds, on generated features."""
     config = config_of(model)
-    if learner_of(config).has_weights:
+    if learner_of(config).by_gradient:
         check_batches_change_nothing(config)
     check_fits_are_independent(config)
     check_learns(config, multilabel=False)
@@ -67,7 +67,7 @@ def check_fits_are_independent(model: ModelConfig) -> None:
     stacked, alone = fit_here(dataset, spec, fits), fit_here(dataset, spec, fits[::-1], stack=1)[::-1]
     for one, other in zip(stacked, alone):
         assert np.allclose(one.scores, other.scores, atol=1e-4), f"A fit of {model.name} depends on other fits"
-    if learner_of(model).has_weights:  # the first and the last are one fold with two seeds
+    if learner_of(model).by_gradient:  # the first and the last are one fold with two seeds
         assert not np.allclose(stacked[0].scores, stacked[3].scores, atol=1e-4), f"{model.name} ignores its seed"
 
 

@@ -13,6 +13,8 @@ BATCH_MULTIPLE = 4
 
 class TrainingConfig(Settings):
     epochs: int = Field(30, ge=1, le=100_000)
+    stop_after: int | None = Field(None, ge=1)  # epochs, on the schedule of them all
+    from_probe: bool = False  # the network learns what the probe leaves
     batch_size: int = Field(32, ge=2, le=65_536)
     learning_rate: float = Field(1e-3, gt=0)
     encoder_rate: float = Field(0.1, ge=0)  # a fine-tuned encoder's share of the learning rate

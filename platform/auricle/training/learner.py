@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from auricle.features.table import Columns, FeatureTable
+from auricle.storage.checkpoints import Checkpoints
 from auricle.training.spec import Fit, FitResult, FitSpec
 
 Features = FeatureTable | Columns  # the index of what to stream, or the loaded values
@@ -26,8 +27,9 @@ class Allowance:
 class Learner(ABC):
     """Fits of one spec, in this process."""
 
-    # It learns weights by gradient, so it can use a GPU, Ray Train, a loss and an encoder's trunk, and be saved.
-    has_weights: ClassVar[bool]
+    # It learns weights by gradient, so it can use a GPU, Ray Train, a loss and an encoder's trunk.
+    by_gradient: ClassVar[bool]
+    saves: ClassVar[bool] = False  # as tensors, with `fit_resumably`
 
     def __init__(self, spec: FitSpec, features: Features, targets: np.ndarray, allowance: Allowance) -> None:
         self.spec, self.features, self.targets, self.allowance = spec, features, targets, allowance
@@ -43,6 +45,10 @@ class Learner(ABC):
 
     @abstractmethod
     def fit(self, group: list[Fit]) -> list[FitResult]: ...
+
+    def fit_resumably(self, fit: Fit, checkpoints: Checkpoints) -> tuple[FitResult, bytes]:
+        """One fit, from its checkpoint if it has one, and its weights. In a data-parallel team, all call this."""
+        raise NotImplementedError
 
     @abstractmethod
     def seconds_per_fit(self, sizes: list[int]) -> float:

@@ -7,9 +7,10 @@ from auricle.storage.code import Code
 from auricle.training.estimators import EstimatorLearner
 from auricle.training.learner import Learner
 from auricle.training.networks import NetworkLearner
+from auricle.training.probes import ProbeLearner
 from auricle.training.spec import Loss
 
-LEARNERS: dict[str, type[Learner]] = {"network": NetworkLearner, "estimator": EstimatorLearner}
+LEARNERS: dict[str, type[Learner]] = {"network": NetworkLearner, "estimator": EstimatorLearner, "probe": ProbeLearner}
 
 
 def learner_of(model: ModelConfig) -> type[Learner]:

@@ -4,7 +4,6 @@ import hashlib
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from auricle.training.scalers import fit_scalers
 from auricle.training.selection import Selection
 from auricle.training.spec import Fit, FitResult, FitSpec
 from auricle.training.stack import Adam, Stack
+from auricle.training.start import ProbeStart, earned_gain
 
 EVALUATION_BATCHES = 2  # without gradients, this many training batches fit at once
 
@@ -53,6 +53,24 @@ class Trainer:
         share = -(-self.batch // workers())
         self.places = np.arange(self.rank * share, (self.rank + 1) * share) % self.batch  # this worker's, in a batch
         self.first_samples = shared_tensor(np.c_[list(map(_first_sample, fits))] + self.places, source.device)
+        self.start = ProbeStart(self.stack, spec, source, targets, fits) if spec.starts_from_probe else None
+        if self.start:
+            self._start_from_probe()
+
+    def _start_from_probe(self) -> None:
+        self.stack.state["gain"].zero_()
+        self.probe_losses, right = (measure.cpu().numpy() for measure in self._validate())
+        self.selection.start_from(self.probe_losses.sum(1), right.sum(1), by_accuracy=self.spec.task.single_label)
+        self.stack.state["gain"].fill_(1)
+
+    def _restore(self, checkpoint: str) -> None:
+        self.stack.restore(self.selection.states[checkpoint])
+        if self.start:
+            gains = list(map(earned_gain, self.probe_losses, self._validate()[0].cpu().numpy(), self.fits))
+            self.stack.state["gain"].mul_(torch.tensor(gains, device=self.source.device))
+
+    def _with_start(self, inputs: Inputs, rows: np.ndarray) -> Inputs:
+        return self.start.added_to(inputs, rows) if self.start else inputs
 
     def _labelled_as(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.labels_from is None else np.take_along_axis(self.labels_from, rows, 1)
@@ -68,7 +86,7 @@ class Trainer:
         """Train on one batch and return each fit's loss. Nothing here waits for the device."""
         samples = self.first_samples + number * self.batch
         rate_there = torch.full((), rate, device=self.source.device)
-        return self.replay(self._update, inputs, self._targets(rows), samples, rate_there)
+        return self.replay(self._update, self._with_start(inputs, rows), self._targets(rows), samples, rate_there)
 
     def _update(self, inputs: Inputs, targets: Tensor, samples: Tensor, rate: Tensor) -> Tensor:
         with hardware.autocast(self.config.precision, self.source.device):
@@ -89,40 +107,41 @@ class Trainer:
         total = torch.zeros(len(self.fits), device=self.source.device)
         for step, (rows, inputs) in enumerate(zip(batches, self.source.batches(batches)), epoch * self.steps):
             total += self.step(inputs, rows, step, self.config.rate(step, self.steps))
-        measures = torch.stack([summed(total) / (workers() * self.steps), *self._validate()])
+        measures = torch.stack([summed(total) / (workers() * self.steps), *(rows.sum(1) for rows in self._validate())])
         self.selection.record(measures.cpu().numpy(), by_accuracy=self.spec.task.single_label)
 
     def _validate(self) -> tuple[Tensor, Tensor]:
+        """Each row's share of the loss and of the accuracy."""
         outputs, targets = self._outputs(self.validation, self._validating), self._targets(self.validation)
         # The shares balance the classes already.
         weights = self.class_weights if self.spec.task.multilabel else torch.ones_like(self.class_weights)
         counts = [len(fit.validation) for fit in self.fits]
-        loss = (sample_losses(outputs, targets, weights, self.spec, counts) * self.validation_shares).sum(1)
+        loss = sample_losses(outputs, targets, weights, self.spec, counts) * self.validation_shares
         logits, labels = (values[..., self.spec.task.class_columns] for values in (outputs, targets))
         if self.spec.task.single_label:
             right = (logits.argmax(-1) == labels.argmax(-1)).float()
         else:
             right = ((logits > 0) == (labels > 0)).float().mean(-1)
-        return loss, (right * self.validation_shares).sum(1)
+        return loss, right * self.validation_shares
 
-    def _validating(self, inputs: Inputs) -> Tensor:
-        return self.replay(self._in_training_precision, inputs)
+    def _validating(self, inputs: Inputs, rows: np.ndarray) -> Tensor:
+        return self.replay(self._in_training_precision, self._with_start(inputs, rows))
 
     def _in_training_precision(self, inputs: Inputs) -> Tensor:
         with hardware.autocast(self.config.precision, self.source.device):
             return self.stack(inputs)
 
-    def _infer(self, rows: np.ndarray, forward: Callable[[Inputs], Any]) -> Iterator[tuple[slice, Any]]:
+    def _infer(self, rows: np.ndarray, forward: Callable[[Inputs, np.ndarray], Any]) -> Iterator[tuple[slice, Any]]:
         """Each batch of `rows` goes to exactly one worker."""
         size = min(EVALUATION_BATCHES * self.config.batch_size, -(-rows.shape[1] // workers()))
         parts = [slice(at, at + size) for at in range(0, rows.shape[1], size)][self.rank :: workers()]
         self.stack.network.eval()
         for part, inputs in zip(parts, self.source.batches([rows[:, part] for part in parts]) if parts else ()):
             with torch.no_grad(), hardware.autocast("float32", self.source.device):
-                result = forward(inputs)
+                result = forward(inputs, rows[:, part])
             yield part, result
 
-    def _outputs(self, rows: np.ndarray, forward: Callable[[Inputs], Tensor]) -> Tensor:
+    def _outputs(self, rows: np.ndarray, forward: Callable[[Inputs, np.ndarray], Tensor]) -> Tensor:
         outputs = torch.zeros(*rows.shape, self.spec.task.outputs, device=self.source.device)
         for part, result in self._infer(rows, forward):
             outputs[:, part] = result
@@ -131,15 +150,16 @@ class Trainer:
     def finish(self) -> list[FitResult]:
         """Score the test rows in float32 at both checkpoints, and leave the chosen one in the stack."""
         self.replay.graphs.clear()
+        self.replay.enabled = False
         rows, real = _padded([fit.test for fit in self.fits])
         scores = {}
         for checkpoint in ("first", "last"):
-            self.stack.restore(self.selection.states[checkpoint])
-            outputs = self._outputs(rows, self.stack)
+            self._restore(checkpoint)
+            outputs = self._outputs(rows, lambda inputs, _: self.stack(inputs))
             scores[checkpoint] = to_scores(outputs, self.spec, self.stack.state["rating_scale"]).cpu().numpy()
         details = self._details(rows, real) if hasattr(self.stack.network.model, "explain") else {}
         if self.config.checkpoint == "first":
-            self.stack.restore(self.selection.states["first"])
+            self._restore("first")
         parameters = sum(weight.numel() for weight in self.adam.weights.values()) // len(self.fits)
         seconds = (time.perf_counter() - self.started) / len(self.fits)
         device = self.source.device
@@ -162,7 +182,7 @@ class Trainer:
         """What the model explains of itself, averaged over the test rows that this worker sees."""
         totals: dict[str, np.ndarray] = {}
         seen = np.zeros((len(rows), 1), np.float32)
-        for part, result in self._infer(rows, partial(self.stack, explain=True)):
+        for part, result in self._infer(rows, lambda inputs, _: self.stack(inputs, explain=True)):
             seen += real[:, part].sum(1, keepdims=True)
             for name, values in result.items():
                 totals[name] = totals.get(name, 0) + (values.flatten(2).cpu().numpy() * real[:, part, None]).sum(1)

@@ -7,7 +7,10 @@ from auricle.features.pipeline import summarise, to_nodes
 from auricle.features.spec import STATISTICS, FeatureSpec
 from auricle.features.table import COVARIATES
 from auricle.models.nodes import Inputs, Nodes
+from auricle.models.probe.network import LinearProbe
 from auricle.training.spec import FitSpec
+
+PROBE_OUTPUTS = "probe outputs"  # an input that stands in for the probe's own; no model names one so
 
 
 class Scaler(nn.Module):
@@ -28,7 +31,7 @@ class Tuned(nn.Module):
 
     def __init__(self, features: FeatureSpec, pretrained: bool) -> None:
         super().__init__()
-        encoder = features.encoder if pretrained else features.encoder.model_copy(update={"weights": "random"})
+        encoder = features.encoder if pretrained else features.encoder.without_weights()
         staged = encoder.build().eval()
         self.features, self.trunk = features, staged.get_submodule("trunk")
         with torch.no_grad():
@@ -83,11 +86,20 @@ class Network(nn.Module):
         self.inputs = nn.ModuleDict(stages)
         self.model = spec.model.build({name: stage.width for name, stage in stages.items()}, spec.task)
         self.rating_scale = nn.Buffer(torch.tensor([0.0, 1.0]))
-        self.covariates = Covariates(spec.covariates, spec.task.outputs) if spec.covariates else None
+        self.probe, self.covariates = None, None
+        if spec.starts_from_probe:
+            widths = spec.widths | ({COVARIATES: spec.covariates} if spec.covariates else {})
+            self.probe = LinearProbe(widths, spec.node_inputs, spec.task.outputs)
+            self.gain = nn.Buffer(torch.ones(()))  # of the model beside the probe; 0 leaves the probe alone
+        elif spec.covariates:
+            self.covariates = Covariates(spec.covariates, spec.task.outputs)
 
     def forward(self, inputs: Inputs, explain: bool = False) -> Tensor | dict[str, Tensor]:
         prepared = {name: stage(inputs[name]) for name, stage in self.inputs.items()}
         if explain:
             return self.model.explain(prepared)  # type: ignore[operator]
         outputs = self.model(prepared).float()
+        if self.probe is not None:
+            start = inputs[PROBE_OUTPUTS].values[:, 0] if PROBE_OUTPUTS in inputs else self.probe(inputs)
+            return start + self.gain * outputs
         return outputs if self.covariates is None else outputs + self.covariates(inputs[COVARIATES])

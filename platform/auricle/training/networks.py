@@ -23,7 +23,7 @@ TIMED_STEPS, TIMED_STACK = 6, 8
 
 
 class NetworkLearner(Learner):
-    has_weights = True
+    by_gradient = saves = True
 
     @staticmethod
     def is_quick(spec: FitSpec, on_gpu: bool) -> bool:
@@ -43,7 +43,6 @@ class NetworkLearner(Learner):
             return train_stack(self.spec, source, self.targets, group, always_vmap, self.allowance.gpu_share)
 
     def fit_resumably(self, fit: Fit, checkpoints: Checkpoints) -> tuple[FitResult, bytes]:
-        """One fit, from its checkpoint if it has one, and its weights. In a data-parallel team, all call this."""
         from safetensors.torch import save
 
         from auricle.training.loop import Trainer
@@ -65,10 +64,13 @@ class NetworkLearner(Learner):
 
         rng, training = np.random.default_rng(0), self.spec.training
         share = min(1, TIMED_STEPS * training.batch_size / sizes[0])
-        sides = [rng.integers(self._source.chunks, size=max(1, round(size * share))) for size in sizes]
+        train, validation, test = [
+            rng.integers(self._source.chunks, size=max(1, round(size * share))) for size in sizes
+        ]
         stacked = min(TIMED_STACK, self._stack_size())
         with self._computing() as source:
-            trainer = Trainer(self.spec, source, self.targets, [Fit("", "", 0, *sides)] * stacked)
+            fit, targets = Fit("", "", 0, train, validation, test), self.targets[: source.chunks]
+            trainer = Trainer(self.spec, source, targets, [fit] * stacked)
             trainer.run_epoch()
             started = time.perf_counter()
             trainer.run_epoch()

@@ -58,7 +58,7 @@ def fit_scalers(state: State, spec: FitSpec, source: Source, targets: np.ndarray
             if spec.task.rating:
                 ratings = targets[labelled, -1]
                 by_fold[fold]["rating_scale"] = torch.tensor([ratings.mean(), ratings.std() or 1.0])
-            if spec.covariates:
+            if spec.covariates and not spec.starts_from_probe:
                 by_fold[fold] |= _covariates(spec, source, fit.train, targets[labelled])
         each.append(by_fold[fold])
     for name in each[0]:

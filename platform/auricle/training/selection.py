@@ -26,7 +26,10 @@ class Selection:
 
     @property
     def done(self) -> bool:
-        return self.epochs >= self.config.epochs or not self.running.any()
+        return (
+            self.epochs >= min(self.config.epochs, self.config.stop_after or self.config.epochs)
+            or not self.running.any()
+        )
 
     def curves(self) -> list[np.ndarray]:
         """For each fit, [3, its epochs]."""
@@ -39,13 +42,22 @@ class Selection:
         self.diverged |= self.running & ~np.isfinite(measures[:2]).all(0)
         self.running &= ~self.diverged
         self.trained += self.running
-        score, tie = (measures[2], TIE) if by_accuracy and self.config.monitor == "accuracy" else (-measures[1], 0)
+        score, tie = self._score(measures[1], measures[2], by_accuracy)
         better = self.running & (score > self.best + tie)
         self._keep("first", better)
         self._keep("last", self.running & (score >= self.best - tie))
         self.best[better], self.improved_at[better] = score[better], self.epochs
         if self.config.patience:
             self.running &= self.epochs - np.maximum(self.improved_at, self.config.patience_from) < self.config.patience
+
+    def start_from(self, loss: np.ndarray, accuracy: np.ndarray, by_accuracy: bool) -> None:
+        """The stack as it is now is the checkpoint to beat, with these validation measures."""
+        self.best = self._score(loss, accuracy, by_accuracy)[0].astype(float)
+        self.states = {checkpoint: self.stack.snapshot() for checkpoint in self.states}
+
+    def _score(self, loss: np.ndarray, accuracy: np.ndarray, by_accuracy: bool) -> tuple[np.ndarray, float]:
+        """What is watched, and how near counts as a tie."""
+        return (accuracy, TIE) if by_accuracy and self.config.monitor == "accuracy" else (-loss, 0)
 
     def _keep(self, checkpoint: str, fits: np.ndarray) -> None:
         runs = np.flatnonzero(np.diff(fits, prepend=False, append=False)).reshape(-1, 2).tolist()

@@ -12,6 +12,7 @@ from auricle.features.spec import FeatureSpec
 from auricle.models.base import ModelConfig
 from auricle.plugins import Registry, function_name
 from auricle.storage.code import Code
+from auricle.storage.keys import fingerprint
 from auricle.training.config import TrainingConfig
 
 Loss = Callable[[Any, Any], Any]  # outputs and targets, both [samples, outputs], to a tensor
@@ -60,6 +61,15 @@ class FitSpec:
         return any(features.encoder.finetune for features in self.inputs.values())
 
     @property
+    def node_inputs(self) -> set[str]:
+        return {name for name, features in self.inputs.items() if features.form == "nodes"}
+
+    @property
+    def starts_from_probe(self) -> bool:
+        """A fine-tuned encoder has no fixed features to solve one on."""
+        return self.training.from_probe and self.model.learner == "network" and not self.tunes_encoder
+
+    @property
     def stackable(self) -> bool:
         return self.model.stackable and not self.tunes_encoder
 
@@ -78,9 +88,14 @@ class FitSpec:
         return not (self.code.has_users or self.loss or self.tunes_encoder)
 
 
+def with_copies(rows: np.ndarray, chunks: int, copies: int) -> np.ndarray:
+    """The rows, and those of their copies."""
+    return (rows + chunks * np.arange(1 + copies)[:, None]).ravel() if copies else rows
+
+
 @dataclass(frozen=True)
 class Fit:
-    """One training. The rows number chunks."""
+    """One training. The rows number chunks, and `train` also has their augmented copies."""
 
     key: str
     fold: str
@@ -90,6 +105,21 @@ class Fit:
     test: np.ndarray
     spare: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # validation rows that nothing trains on
     labels_from: np.ndarray | None = None  # in a permutation: for each chunk, the one whose targets it takes
+    units: np.ndarray | None = None  # for each row, its subject or else its file; without them, each row stands alone
+    copies: int = 0  # of each chunk
+
+    def learnable(self, rows: int) -> np.ndarray:
+        """Of so many rows, those that a model with no checkpoint to choose learns from.
+
+        Validation rows train too, unless they are what is scored.
+        """
+        validation = np.setdiff1d(self.validation, np.r_[self.test, self.spare])
+        return np.union1d(self.train, with_copies(validation, rows // (1 + self.copies), self.copies))
+
+    @property
+    def without_seed(self) -> str:
+        """The same for fits that differ in nothing but their seed."""
+        return fingerprint(self.train, self.validation, self.test, self.spare, self.labels_from)
 
     def labelled_as(self, rows: np.ndarray) -> np.ndarray:
         """Where the targets of `rows` are."""

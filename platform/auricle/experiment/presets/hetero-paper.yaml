@@ -15,6 +15,7 @@ model:
   video_gain: 1
   video_dropout: 0
 training:
+  from_probe: false
   learning_rate: 0.005
   schedule: constant
   warmup_steps: 1000

@@ -6,6 +6,7 @@ model:
   # The loss takes the rating in standard units, and its variance on DeLTA is about 1.94.
   rating_weight: 1.94
 training:
+  from_probe: false
   learning_rate: 0.001
   encoder_rate: 1
   schedule: constant

@@ -5,6 +5,7 @@ inputs:
   second: {encoder: vgg16, statistics: [mean]}
 model: {width: 512, residual: false, shortcut: false}
 training:
+  from_probe: false
   learning_rate: 0.001
   schedule: constant
   weight_decay: 0

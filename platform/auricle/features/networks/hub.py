@@ -1,69 +1,37 @@
-"""Speech and audio encoders from Hugging Face. Middle layers join the last, since they transfer better."""
+"""Speech and audio encoders from Hugging Face, other than Whisper."""
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 import transformers
 from torch import Tensor, nn
-from torch.nn.functional import gelu, interpolate
+from torch.nn.functional import interpolate, pad
 
 from auricle.errors import UserError, listing
 from auricle.features.hub_files import CONFIG, not_an_encoder, read_json
-from auricle.features.networks.spectral import LogMelBands, within_decibels
-from auricle.features.networks.staged import Staged, load_weights, read_hub_weights, refusing
+from auricle.features.networks.staged import Choice, Staged, read_hub_weights, refusing
 
 _NO_CODE = {"trust_remote_code": False, "local_files_only": True}
 # wav2vec 2.0's first layer turns each sample into 100 values, and holds them more than twice.
 SAMPLES_AT_ONCE = 2_000_000
+BLOCK = 160  # samples in a stored row
 
 
-def _spaced(depth: int, count: int) -> list[int]:
-    """Evenly spaced layers, counted from 1 and ending with the last."""
-    return sorted({-(-depth * step // count) for step in range(1, count + 1)})
+class Blocks(nn.Module):
+    """The samples themselves, as frames. Models differ too much inside to store what their frozen layers give."""
+
+    def forward(self, samples: Tensor) -> Tensor:
+        return pad(samples, (0, -samples.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK))
 
 
-class WhisperBands(LogMelBands):
-    def compute(self, samples: Tensor) -> Tensor:
-        return within_decibels(super().compute(samples)[:, :-1], 80) / 40 + 1
-
-
-class WhisperTrunk(nn.Module):
-    """The encoder on the clip as it is, where Whisper itself pads to 30 s."""
-
-    def __init__(self, folder: Path, layers: int) -> None:
-        from transformers.models.whisper.modeling_whisper import WhisperEncoder
-
-        super().__init__()
-        config = transformers.WhisperConfig.from_pretrained(folder, attn_implementation="sdpa")
-        with torch.device("meta"):
-            self.encoder = WhisperEncoder(config)
-        self.chosen = _spaced(len(self.encoder.layers), layers)
-        stored = read_hub_weights(folder, ("model.encoder.", "encoder."))
-        state = {name.partition("encoder.")[2]: tensor.float() for name, tensor in stored.items()}
-        load_weights(self.encoder, state, folder)
-
-    def forward(self, bands: Tensor) -> Tensor:
-        positions = self.encoder.embed_positions.weight
-        frames = gelu(self.encoder.conv2(gelu(self.encoder.conv1(bands.mT)))).mT
-        return torch.cat(
-            [self._encode(part + positions[: part.shape[1]]) for part in frames.split(len(positions), 1)], 1
-        )
-
-    def _encode(self, state: Tensor) -> Tensor:
-        middle = []
-        for number, layer in enumerate(self.encoder.layers, 1):
-            state = layer(state, None)
-            if number in self.chosen[:-1]:
-                middle.append(state.float())
-        return torch.cat([*middle, self.encoder.layer_norm(state).float()], -1)
-
-
-def whisper(name: str, folder: Path, layers: int) -> Staged:
-    with refusing(partial(not_an_encoder, name)):
-        trunk = WhisperTrunk(folder, layers)
-    return Staged(WhisperBands(16_000, 400, 160, trunk.encoder.config.num_mel_bins, pad="reflect"), trunk)
+def hub_audio(name: str, folder: Path, choose: Choice, tuned: int | None, rate: int) -> Staged:
+    """With `tuned`, so many of the top layers can train."""
+    trunk = HubAudio(name, folder, choose, rate)
+    if tuned:
+        trunk.free_top(tuned)
+    return Staged(Blocks() if tuned else nn.Identity(), trunk, trunk.depth)
 
 
 def _stretched(state: Tensor, frames: int) -> Tensor:
@@ -103,13 +71,28 @@ def _load_network(name: str, folder: Path) -> Any:
 class HubAudio(nn.Module):
     """Any encoder that transformers ships code for, such as wav2vec 2.0, HuBERT, WavLM and AST."""
 
-    def __init__(self, name: str, folder: Path, layers: int, rate: int) -> None:
+    def __init__(self, name: str, folder: Path, choose: Choice, rate: int) -> None:
         super().__init__()
         self.name, self.rate = name, rate
         with refusing(partial(not_an_encoder, name)):
             self.network = _load_network(name, folder)
             self.prepare = transformers.AutoFeatureExtractor.from_pretrained(folder, **_NO_CODE)
-        self.middle = _spaced(self._tried_depth(), layers)[:-1]
+        self.depth = self._tried_depth()
+        self.chosen = choose(self.depth)
+        self.middle = [layer for layer in self.chosen if layer < self.depth]
+
+    def free_top(self, count: int) -> None:
+        """Only the top `count` of the layers up to the last chosen one will train."""
+        lists = [part for part in self.network.modules() if isinstance(part, nn.ModuleList) and len(part) == self.depth]
+        if not lists:
+            raise self._refusal("has no list of layers whose top ones could be fine-tuned")
+        layers = max(lists, key=lambda found: sum(weight.numel() for weight in found.parameters()))
+        self.requires_grad_(False)
+        layers[: self.chosen[-1]][-count:].requires_grad_(True)
+
+    def train(self, mode: bool = True) -> Self:
+        """Its own dropout and masks would draw from generators that no fit seeds."""
+        return super().train(False)
 
     @torch.no_grad()
     def _tried_depth(self) -> int:
@@ -129,6 +112,7 @@ class HubAudio(nn.Module):
         return not_an_encoder(self.name, f"this {self.network.config.model_type} model {clause}")
 
     def forward(self, samples: Tensor) -> Tensor:
+        samples = samples.flatten(1)
         length = samples.shape[1]
         with refusing(lambda cause: self._refusal(f"fails on a chunk of {length / self.rate:g} s ({cause})")):
             # AST reads a fixed number of 10 ms frames: it would ignore the rest, and it pads a shorter chunk.
@@ -151,7 +135,7 @@ class HubAudio(nn.Module):
         output = self._run(samples, self.middle or False)
         last = output.last_hidden_state.float()
         middle = [_stretched(output.hidden_states[layer].float(), last.shape[1]) for layer in self.middle]
-        frames = torch.cat([*middle, last], -1)
+        frames = torch.cat([*middle, last] if self.depth in self.chosen else middle, -1)
         if not self._patches:
             return frames
         # Two class tokens, then patches by frequency and time, of which the later ones may be padding.

@@ -68,11 +68,11 @@ def within_decibels(levels: Tensor, span: float) -> Tensor:
 class MfccWithDeltas(FrontEnd):
     """librosa's default MFCCs with their first and second deltas, [batch, frames, 3 * coefficients]."""
 
-    def __init__(self, coefficients: int) -> None:
+    def __init__(self, coefficients: int, rate: int = 22_050, hop: int = 512) -> None:
         from torchaudio.functional import create_dct
 
         super().__init__()
-        self.bands = LogMelBands(22_050, 2048, 512, 128)
+        self.bands = LogMelBands(rate, 4 * hop, hop, 128)
         self.cosines = nn.Buffer(create_dct(coefficients, 128, "ortho"), persistent=False)
         # Derivatives of a line and a parabola fitted to nine frames.
         line = torch.arange(-4.0, 5.0)

@@ -13,13 +13,15 @@ from torch import Tensor, nn
 from auricle.errors import UserError, first_line, listing, out_of_memory
 from auricle.features.hub_files import weight_files
 
+Choice = Callable[[int], list[int]]  # from a network's depth to the layers that are wanted, counted from 1
+
 
 class Staged(nn.Module):
     """Both stages give [batch, frames, width]. Fine-tuning stores the front end's output and trains the trunk."""
 
-    def __init__(self, front: nn.Module, trunk: nn.Module) -> None:
+    def __init__(self, front: nn.Module, trunk: nn.Module, depth: int = 1) -> None:
         super().__init__()
-        self.front, self.trunk = front, trunk
+        self.front, self.trunk, self.depth = front, trunk, depth
 
     def forward(self, chunks: Tensor) -> Tensor:
         return self.trunk(self.front(chunks))

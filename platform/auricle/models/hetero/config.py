@@ -41,7 +41,7 @@ class LinkedNodes(AudioVisual):
 @register
 class Hetero(LinkedNodes):
     name = "hetero"
-    defaults = merge(AudioVisual.defaults, {"training.learning_rate": 0.003})
+    defaults = merge(AudioVisual.defaults, {"training": {"learning_rate": 0.003, "from_probe": True}})
 
     width: int = Field(128, ge=1, le=8192)
     layers: int = Field(2, ge=1, le=32)

@@ -5,6 +5,7 @@ from pydantic import Field
 from auricle.corpus.task import Task
 from auricle.errors import UserError
 from auricle.models.base import ModelConfig, Need, register
+from auricle.settings import merge
 
 if TYPE_CHECKING:
     from torch import nn
@@ -33,6 +34,7 @@ class EventsAndRating(ModelConfig):
 @register
 class Hgrl(EventsAndRating):
     name = "hgrl"
+    defaults = merge(EventsAndRating.defaults, {"training.from_probe": True})
     stacks_on_processor = False  # there vmap slows a lone fit, and a stack pays only for a few classes
 
     # Without a hierarchy there are no coarse nodes, and every variant is fAR.

@@ -26,7 +26,7 @@ class TwoEmbeddings(ModelConfig):
 @register
 class Memory(TwoEmbeddings):
     name = "memory"
-    defaults = merge(TwoEmbeddings.defaults, {"training.learning_rate": 0.002})
+    defaults = merge(TwoEmbeddings.defaults, {"training": {"learning_rate": 0.002, "from_probe": True}})
 
     width: int = Field(64, ge=1, le=8192)
     slots: int = Field(8, ge=1, le=4096)

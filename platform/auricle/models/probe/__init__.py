@@ -1,0 +1,1 @@
+"""The closed-form linear model, and the search that starts from it."""
