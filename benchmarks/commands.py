@@ -53,7 +53,8 @@ class Embedded:
             name: {"encoder": "precomputed", "suffix": f".{name}.npy", "step": step, "hop": step}
             for name, step in self.steps.items()
         }
-        self.experiment.write_text(yaml.safe_dump({"data": "labels.csv", "inputs": inputs, **settings}))
+        alone = {"baseline": False, "training.from_probe": False}  # the stock stack trains the network alone too
+        self.experiment.write_text(yaml.safe_dump({"data": "labels.csv", "inputs": inputs, **settings, **alone}))
         return self
 
     def ours(self, workspace: str, *arguments: object) -> Measured:

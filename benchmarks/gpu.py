@@ -98,7 +98,8 @@ def generated(model: str, size: Size) -> tuple[Dataset, FitSpec, StockFits]:
     """One recording for each subject, and the model at its default settings."""
     problem, rng = PROBLEMS[model], np.random.default_rng(0)
     labels, features, hops, inputs = np.arange(size.subjects) % problem.classes, {}, {}, {}
-    experiment = resolve([expand({"model": model} | ({"training.epochs": size.epochs} if size.epochs else {}))])
+    alone = {"model": model, "training.from_probe": False}  # as the stock loop trains it
+    experiment = resolve([expand(alone | ({"training.epochs": size.epochs} if size.epochs else {}))])
     for name, shape in problem.inputs.items():
         nodes, width = (-(-side // size.shrink) for side in shape)
         centres = problem.signal * rng.standard_normal((problem.classes, 1, width), np.float32)

@@ -83,7 +83,9 @@ def _data(case: Case) -> tuple[dict[str, np.ndarray], np.ndarray]:
 def _paper(model: str, precision: str) -> Experiment:
     """The preset is read here, since Auricle's reader needs ftfy, which gpu.py does without."""
     preset = yaml.safe_load((PRESETS / f"{model}-paper.yaml").read_text())
-    return resolve([expand(preset), expand({"model": model, "training.precision": precision})])
+    return resolve(
+        [expand(preset), expand({"model": model, "training": {"precision": precision, "from_probe": False}})]
+    )
 
 
 def ours(model: str, precision: str) -> tuple[Step, int]:

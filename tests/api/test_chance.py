@@ -183,6 +183,7 @@ def test_a_sweep_searches_at_its_level_and_a_real_gain_over_its_defaults_is_foun
     table = cohort(tmp_path, 20, 20, signal=2)
     options = linear | {"model": "memory", "protocol": "kfold", "level": "subject"}
     options["defaults"] = {"training.learning_rate": 1e-7, "training.epochs": 6, "protocol.folds": 3}
+    options["defaults"]["training.from_probe"] = False  # so that the defaults learn nothing
     swept = auricle.sweep(table, **options, space={"training.learning_rate": [1e-7, 0.005, 0.01, 0.02]}, trials=4)
     (found,) = auricle.compare([swept, auricle.evaluate(table, **options)])["comparisons"]
     assert found["significant"] and found["low"] > 0.1

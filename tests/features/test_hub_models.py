@@ -57,7 +57,7 @@ def test_layers_at_another_frame_rate_are_stretched_to_the_last(tmp_path):
 
 def test_only_the_chosen_layers_are_held_for_a_part_of_the_batch(tmp_path, monkeypatch):
     monkeypatch.setattr(hub, "SAMPLES_AT_ONCE", 16_000)
-    network, outputs = encoder(save_model(tmp_path, "wav2vec2"), layers=2).build(), []
+    network, outputs = encoder(save_model(tmp_path, "wav2vec2"), layers=2).build().trunk, []
     network.network.register_forward_hook(lambda _, __, output: outputs.append(output.hidden_states))
     network(SOUND)
     assert [[len(state) for state in states if state is not None] for states in outputs] == [[2], [1]]

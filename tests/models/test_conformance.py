@@ -16,7 +16,7 @@ load_plugins([ROOT / "docs" / "plugin.py"])
 SMALL = {"width": 8, "embedding": 16, "node_width": 8, "hidden": 8, "trees": 10, "blocks": 1}
 ALL = {
     name: MODELS[name](**{key: value for key, value in SMALL.items() if key in MODELS[name].model_fields})
-    for name in [*sorted(set(MODELS.built_in) - {"columns"}), "gated"]  # which hears nothing
+    for name in [*sorted(set(MODELS.built_in) - {"auto", "columns"}), "gated"]  # a search, and a deaf model
 }
 NETWORKS = {name: model for name, model in ALL.items() if model.learner == "network"} | {
     "hetero-ablated": ALL["hetero"].model_copy(update={"attention": False, "pooling": "max", "combine": "add"}),
@@ -93,6 +93,7 @@ PINNED = {
     "memory": [1.0428, 1.0907, 1.0519, 1.0352],
     "naive_bayes": [1.2863],
     "panns": [1.0765, 0.9626, 0.9357, 0.9084],
+    "probe": [0.5716],
     "resnet1d": [0.9934, 1.0137, 0.8501, 0.7995],
     "svm": [0.7663],
     "tree": [2.8782],

@@ -20,7 +20,8 @@ model:
 @pytest.fixture
 def options(quick, tmp_path):
     (tmp_path / "space.yaml").write_text(SPACE)
-    return quick | {"model": "memory", "space": tmp_path / "space.yaml", "seeds": 2}
+    alone = {"training.from_probe": False}  # or a network that learns nothing would still score well
+    return quick | {"model": "memory", "space": tmp_path / "space.yaml", "seeds": 2, "defaults": alone}
 
 
 def test_a_sweep_races_corrects_extends_and_is_tracked(voices, options, workspace):

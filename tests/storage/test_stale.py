@@ -193,7 +193,7 @@ def test_a_shuffled_table_replays_a_sweep(vectors, small, tmp_path):
 
 def test_the_methods_cite_what_made_the_fits(vectors, small):
     first = auricle.evaluate(vectors, **small | {"set": small["set"] | {"training.precision": "float32"}})
-    (path,) = small["workspace"].glob("fits/*")
+    (path,) = small["workspace"].glob("fits/memory-*")
     made = json.loads(pd.read_parquet(path)["provenance"][0])
     assert (made["precision"], made["versions"]["torch"]) == ("float32", torch.__version__.partition("+")[0])
     assert first.provenance["fits"] == [made] and made["code"][:8] in first.methods

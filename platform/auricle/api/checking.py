@@ -205,5 +205,6 @@ def _estimate(
     task = experiment.model.task(corpus.task)
     spec = FitSpec(experiment.model, experiment.training, inputs, {}, task, experiment.code, experiment.loss)
     with cards.given(here.card):
-        cost = estimate_cost(corpus, seconds, spec, folds, fits - stored, sorted(plan.missing), here.compute.local)
+        local, copies = here.compute.local, len(experiment.augment.each_copy())
+        cost = estimate_cost(corpus, seconds, spec, folds, fits - stored, sorted(plan.missing), local, copies)
     return {"fits": fits, "stored_fits": stored, **cost}

@@ -120,10 +120,11 @@ def sweep(
         fitted = controls.calibrated_by(
             selection.inner_fits(blocks) if blocks else [], winner, selection.fitted, blocks
         )
+        shares_features = selection.record["winner"] is not None or not free_space.first_inputs()
         further = controls.Controls(
             alone=controls.fit_covariates_alone(selection.fitter, winner, folds, blocks),
             permutation=_permute(search, survey.views, selection),
-            probe=controls.fit_probe(selection.fitter, winner, fitted),
+            probe=controls.fit_probe(selection.fitter, winner, fitted) if shares_features else None,
         )
         run = storing.score("sweep", winner, fitted, folds, further, request.workspace, selection)
     tracker.publish(run, sweep=unfinished)

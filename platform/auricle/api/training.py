@@ -103,6 +103,8 @@ def _for_one_model(experiment: Experiment) -> Experiment:
 def _fit_showing_epochs(fitter: Fitter, experiment: Experiment, place: FoldSeed) -> Fitted:
     """The fit may be on another machine, so its progress is read from its checkpoints."""
     spec, stop, shown = experiment.fit_spec(fitter.dataset), threading.Event(), 0
+    if not learner_of(spec.model).by_gradient:
+        return fitter.fit(spec, [place])
     (key,) = fitter.keys(spec, [place])
 
     def watch() -> None:

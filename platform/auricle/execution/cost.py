@@ -53,8 +53,9 @@ def estimate_cost(
     fits: int,
     unextracted: list[int],
     local: bool,
+    copies: int,
 ) -> Cost:
-    """`seconds` has each recording's length; `fits` and `unextracted` are what is still to do."""
+    """`seconds` has each recording's length, `fits` and `unextracted` what is left to do, `copies` the augmented."""
     importing = torch_import_seconds()
     from auricle.hardware import computing
 
@@ -64,15 +65,16 @@ def estimate_cost(
     sizes = [
         int(np.mean([chunks[getattr(fold, side)].sum() for fold in folds])) for side in ("train", "validation", "test")
     ]
+    sizes[0] *= 1 + copies
     with computing(threads=None if local else 1):
         table, loading, per_second = _sample(corpus, seconds, spec.inputs)
     targets = spec.task.targets(corpus.labels, corpus.ratings)
     targets = np.random.default_rng(0).choice(targets, max(len(table.recording), len(targets)))
     learner = learner_of(spec.model)(replace(spec, widths=table.widths), table.load(), targets, Allowance())
     fit_seconds = learner.seconds_per_fit(sizes)
-    extraction = loading + per_second * seconds[unextracted].sum() / workers if unextracted else 0
+    extraction = loading + (1 + copies) * per_second * seconds[unextracted].sum() / workers if unextracted else 0
     overhead = (LOCAL_OVERHEAD_IMPORTS if local else OVERHEAD_IMPORTS) * importing
-    scale = chunks.sum() / len(table.recording)
+    scale = (1 + copies) * chunks.sum() / len(table.recording)
     folders = {spec.inputs[name].folder: place for name, place in table.places.items()}
     stored = sum(4 * float((place["nodes"] * place["width"]).sum()) for place in folders.values())
     return Cost(

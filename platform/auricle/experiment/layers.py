@@ -180,7 +180,7 @@ def _everywhere(encoder: str | None, modality: str) -> Tree:
     """What --encoder means for an input. One that needs no download implies such a one for the other modality."""
     if encoder is None:
         return {}
-    named = name_encoder(encoder)
+    named = name_encoder(str(encoder))
     kind = ENCODERS[named["encoder"]]
     if kind.modality == modality:
         return named

@@ -87,7 +87,7 @@ class FeatureTable:
         """For each input of statistics, those of a chunk's stored rows that are joined."""
         counts = {name: self.places[name]["nodes"].to_numpy(np.int64).max(initial=0) for name in self.inputs}
         return {
-            name: spec.stored_rows(counts[name]) if counts[name] else np.zeros(0, int)
+            name: spec.stored_rows(int(counts[name])) if counts[name] else np.zeros(0, int)
             for name, spec in self.inputs.items()
             if spec.form == "statistics"
         }

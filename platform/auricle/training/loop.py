@@ -4,6 +4,7 @@ import hashlib
 import time
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,14 +60,19 @@ class Trainer:
 
     def _start_from_probe(self) -> None:
         self.stack.state["gain"].zero_()
-        self.probe_losses, right = (measure.cpu().numpy() for measure in self._validate())
-        self.selection.start_from(self.probe_losses.sum(1), right.sum(1), by_accuracy=self.spec.task.single_label)
+        loss, accuracy = (rows.sum(1).cpu().numpy() for rows in self._validate(self.spec))
+        self.selection.start_from(loss, accuracy, by_accuracy=self.spec.task.single_label)
+        self.probe_losses = self._row_losses()
         self.stack.state["gain"].fill_(1)
+
+    def _row_losses(self) -> np.ndarray:
+        """By the built-in loss, since a user's may give one number for all rows."""
+        return self._validate(replace(self.spec, loss=None))[0].cpu().numpy()
 
     def _restore(self, checkpoint: str) -> None:
         self.stack.restore(self.selection.states[checkpoint])
         if self.start:
-            gains = list(map(earned_gain, self.probe_losses, self._validate()[0].cpu().numpy(), self.fits))
+            gains = list(map(earned_gain, self.probe_losses, self._row_losses(), self.fits))
             self.stack.state["gain"].mul_(torch.tensor(gains, device=self.source.device))
 
     def _with_start(self, inputs: Inputs, rows: np.ndarray) -> Inputs:
@@ -107,16 +113,18 @@ class Trainer:
         total = torch.zeros(len(self.fits), device=self.source.device)
         for step, (rows, inputs) in enumerate(zip(batches, self.source.batches(batches)), epoch * self.steps):
             total += self.step(inputs, rows, step, self.config.rate(step, self.steps))
-        measures = torch.stack([summed(total) / (workers() * self.steps), *(rows.sum(1) for rows in self._validate())])
+        measures = torch.stack(
+            [summed(total) / (workers() * self.steps), *(rows.sum(1) for rows in self._validate(self.spec))]
+        )
         self.selection.record(measures.cpu().numpy(), by_accuracy=self.spec.task.single_label)
 
-    def _validate(self) -> tuple[Tensor, Tensor]:
+    def _validate(self, spec: FitSpec) -> tuple[Tensor, Tensor]:
         """Each row's share of the loss and of the accuracy."""
         outputs, targets = self._outputs(self.validation, self._validating), self._targets(self.validation)
         # The shares balance the classes already.
         weights = self.class_weights if self.spec.task.multilabel else torch.ones_like(self.class_weights)
         counts = [len(fit.validation) for fit in self.fits]
-        loss = sample_losses(outputs, targets, weights, self.spec, counts) * self.validation_shares
+        loss = sample_losses(outputs, targets, weights, spec, counts) * self.validation_shares
         logits, labels = (values[..., self.spec.task.class_columns] for values in (outputs, targets))
         if self.spec.task.single_label:
             right = (logits.argmax(-1) == labels.argmax(-1)).float()
