@@ -20,6 +20,7 @@ training.weight_decay: [0.01, 1.0]
 model.width: [32, 64]
 model.slots: [4, 16]
 """
+ALONE = {"training.from_probe": False}  # so that the trials differ as much as they can
 CORPORA = {"fsdd": {"label": "digit", "subject": "speaker"}, "esc10": {}}
 
 
@@ -31,6 +32,7 @@ def racing(data: Path, workspace: str) -> None:
                 scores, fits = [], []
                 for races in (False, True):
                     search = {"search": {"racing": races, "sampler_seed": seed, "space": space.name, "trials": 40}}
+                    search |= ALONE
                     result = auricle.sweep(
                         data / name, model="memory", encoder="mfcc", set=search, workspace=workspace, **options
                     )
@@ -43,7 +45,7 @@ def racing(data: Path, workspace: str) -> None:
 def shuffles(data: Path, workspace: str) -> None:
     found = []
     for seed in range(20):
-        options = {"model": "memory", "encoder": "mfcc", "trials": 20, "seeds": 1, "workspace": workspace}
+        options = {"model": "memory", "encoder": "mfcc", "trials": 20, "seeds": 1, "workspace": workspace, "set": ALONE}
         result = auricle.sweep(data / "voiced74", shuffle_labels=seed, **options)
         found.append([result[kind]["balanced_accuracy"]["mean"] for kind in ("metrics", "uncorrected")])
         print(f"shuffle {seed}: headline {found[-1][0]:.3f}, uncorrected {found[-1][1]:.3f}", flush=True)

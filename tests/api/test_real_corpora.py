@@ -30,6 +30,30 @@ def test_hgrl_on_environmental_sounds(workspace, coarse):
     assert score(result) > 0.90
 
 
+EMODB = {"pattern": "{subject:2}{text:3}{label:1}{take}"}
+FSDD = {"label": "digit", "subject": "speaker"}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "network", "least"),
+    [("fsdd", FSDD, "memory", 0.95), ("esc10", {}, "hgrl", 0.945), ("emodb", EMODB, "memory", 0.90)],
+)
+def test_the_probe_and_a_papers_model_beside_it(workspace, name, options, network, least):
+    probe, ours = (
+        score(auricle.evaluate(shared(name), model=model, workspace=workspace.root, **options))
+        for model in ("probe", network)
+    )
+    assert probe >= least and ours >= probe - 0.005
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "least"),
+    [("fsdd", FSDD, 0.97), ("esc10", {}, 0.955), ("emodb", EMODB, 0.93), ("voiced74", {}, 0.58)],
+)
+def test_auto(workspace, name, options, least):
+    assert score(auricle.sweep(shared(name), model="auto", workspace=workspace.root, **options)) >= least
+
+
 def test_74_folds_and_10_seeds(workspace):
     options = {"subject": "subject", "model": "memory", "protocol": "loso", "workspace": workspace.root}
     results = [auricle.evaluate(shared("voiced74"), seeds=seeds, **options) for seeds in (10, 10, 12)]

@@ -161,3 +161,12 @@ def test_a_network_still_learns_what_no_line_can(kind):
     truth = dataset.targets(spec.task)[fits[0].test]
     (ours,), (line,) = fit_here(dataset, spec, fits), fit_here(dataset, replace(spec, model=Probe()), fits)
     assert np.square(ours.scores[1] - truth).mean() < 0.3 * np.square(line.scores[1] - truth).mean()
+
+
+def test_a_network_stops_once_the_probe_is_right_on_enough_validation_rows():
+    rng, classes, model = np.random.default_rng(0), np.arange(400) % 2, Memory(width=8)
+    dataset = dataset_of(labelled(classes), model, rng.normal(size=(400, 1, 3, 4)) + 9 * classes[:, None, None, None])
+    (fit,) = fits_of(dataset, places_of(dataset, "kfold"))[:1]
+    few = replace(fit, key="few", validation=fit.validation[:10])
+    results = fit_here(dataset, spec_of(dataset, model, TrainingConfig(epochs=3, from_probe=True)), [fit, few])
+    assert [result.curves.shape[1] for result in results] == [1, 3]

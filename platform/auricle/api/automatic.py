@@ -11,6 +11,7 @@ from auricle.errors import OutOfTime, UserError, first_line
 from auricle.experiment.config import Experiment
 from auricle.experiment.layers import varied
 from auricle.features import ENCODERS
+from auricle.features.catalog import Precomputed
 from auricle.features.encoder import EncoderConfig, Pretrained, name_encoder
 from auricle.models import Auto
 from auricle.search.ensemble import View
@@ -37,10 +38,12 @@ class Survey:
 
 def with_default_encoders(experiment: Experiment, corpus: Corpus) -> tuple[Experiment, Survey]:
     """The first encoder of sound that loads, and the first of pictures, become the experiment's."""
-    survey, budget = Survey(*_listed(experiment)), experiment.search
-    changes: Tree = (
-        {} if budget.time or budget.trials else {"search": {"time": DEFAULT_SECONDS, "trials": DEFAULT_TRIALS}}
-    )
+    if any("encoder" in own for layer in experiment.given for own in layer.get("inputs", {}).values()):
+        raise UserError("auto chooses each input's encoder. Name yours with --encoder, or list some in model.encoders.")
+    model, changes = cast(Auto, experiment.model), Tree()
+    survey = Survey(_listed(experiment, "audio", model.encoders), _listed(experiment, "video", model.video_encoders))
+    if not (experiment.search.time or experiment.search.trials):
+        changes["search"] = {"time": DEFAULT_SECONDS, "trials": DEFAULT_TRIALS}
     while len(survey.encoders) > 1 and not _loads(experiment, {"encoder": survey.encoders[0]}, survey):
         del survey.encoders[0]
     if not stages.has_pictures(corpus):
@@ -50,25 +53,17 @@ def with_default_encoders(experiment: Experiment, corpus: Corpus) -> tuple[Exper
     return varied(experiment, changes | {"encoder": survey.encoders[0], "chunks": experiment.chunks.dump()}), survey
 
 
-def _listed(experiment: Experiment) -> tuple[list[str], list[str]]:
-    """An encoder that the user names takes the place of all that would be downloaded."""
-    model = cast(Auto, experiment.model)
-    named = [layer["encoder"] for layer in experiment.given if layer.get("encoder")][-1:]
-    has_weights = any(layer.get("weights") for layer in experiment.given)
-    if not (named or has_weights):
-        return list(model.encoders), list(model.video_encoders)
-    encoder = experiment.inputs[next(iter(experiment.inputs))].encoder
-    if not encoder.hears_samples and encoder.modality == "audio":
-        return named, []
-    of_sound, of_video = (
-        [name for name in names if not _has_weights(name)] for names in (model.encoders, model.video_encoders)
-    )
-    if named and _kind(named[0]).modality == "video":
-        return list(model.encoders) if _has_weights(named[0]) else of_sound, list(dict.fromkeys([*named, *of_video]))
-    downloads = not has_weights and _has_weights(named[0])
-    return list(dict.fromkeys([*(named or model.encoders[:1]), *of_sound])), list(
-        model.video_encoders
-    ) if downloads else of_video
+def _listed(experiment: Experiment, modality: str, listed: list[str]) -> list[str]:
+    """An encoder that the user names replaces the pretrained ones. If it needs no download, none is made."""
+    named, weightless = experiment.named_encoder, [name for name in listed if not _has_weights(name)]
+    has_own_weights = any(layer.get("weights") for layer in experiment.given)
+    if named is None:
+        return list(dict.fromkeys([*listed[:1], *weightless])) if has_own_weights else list(listed)
+    if _kind(named) is Precomputed:
+        return [named] if modality == "audio" else []
+    if _kind(named).modality == modality:
+        return list(dict.fromkeys([named, *weightless]))
+    return list(listed) if _has_weights(named) or not weightless else weightless
 
 
 def _kind(encoder: str) -> type[EncoderConfig]:
@@ -125,10 +120,10 @@ def _sound_views(probe: Tree, candidates: Candidates, deadline: float) -> list[V
     spec = means.dataset.table.inputs["first"]
     if not spec.encoder.hears_samples:  # stored embeddings
         return []
-    if spec.every_layer is None:
+    if spec.layer_width is None:
         return [View(probe | {"model.use": use}, use == "both") for use in ("first", "second", "both")]
     every = candidates(probe | {"model.use": "first", "layers": "all"}, math.inf).dataset.table
-    layers, width = len(every.stored_rows["first"]), every.widths["first"]
+    layers, width = len(every.parts["first"]), every.widths["first"]
     views = [
         View(probe | {"model.use": use, "layer": n + 1}, False) for use in ("first", "second") for n in range(layers)
     ]

@@ -178,7 +178,9 @@ def _permute(search: Search, views: list[View], selection: Selection) -> Tree | 
     trials = 1 + max((trial["number"] for trial in selection.record["trials"]), default=-1)
     budget = search.experiment.search.model_copy(update={"trials": trials, "time": None})
     experiment, outcomes = replace(search.experiment, search=budget), []
-    again = replace(search, experiment=experiment, deadline=math.inf if trials else -math.inf, on_tune=False)
+    space = search.space if trials else search.space.without(set(search.space.ranges))
+    again = replace(search, experiment=experiment, space=space, deadline=math.inf, on_tune=False)
+    views = views and views[: selection.record["ensemble"]["views"]]
     with console.progress("Searches of permutations", count) as advance:
         for number in range(count):
             fitter, split = replace(search.fitter, batch=number), permuted(search.split.splitter, number)

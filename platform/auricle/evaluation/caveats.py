@@ -12,7 +12,12 @@ MOST_NAMED = 3
 
 def of(record: RunRecord, fitted: Fitted) -> list[str]:
     unit = unit_of(record)
-    return [*_on_intervals(record, fitted, unit), *_on_screening(fitted, unit), *_on_confounds(record)]
+    return [
+        *_on_intervals(record, fitted, unit),
+        *_on_screening(fitted, unit),
+        *_on_confounds(record),
+        *_on_epochs(record, fitted),
+    ]
 
 
 def _on_intervals(record: RunRecord, fitted: Fitted, unit: str) -> list[str]:
@@ -52,3 +57,18 @@ def _on_confounds(record: RunRecord) -> list[str]:
     scores = listing((f"{found['column']} alone scores {found['score']:.3f}" for found in suspects), MOST_NAMED)
     metric = suspects[0]["metric"].replace("_", " ")
     return [f"The model may have learnt a confound. In {metric} on the same folds, {scores}."]
+
+
+def _on_epochs(record: RunRecord, fitted: Fitted) -> list[str]:
+    training = record["experiment"]["training"]
+    solved = sum(result.curves.shape[1] == 1 for result in fitted.results)
+    if not (solved and training["from_probe"]) or 1 in (
+        training["epochs"],
+        training["stop_after"],
+        training["patience"],
+    ):
+        return []
+    return [
+        f"In {solved} of {len(fitted.results)} fits the probe got every validation row right, so the network stopped "
+        "after one epoch. To train it without the probe, set training.from_probe=false."
+    ]

@@ -30,9 +30,7 @@ class Dataset:
         """Of the inputs, the labels and the subjects."""
         corpus, table = self.corpus, self.table
         return dataset_key(
-            inputs={
-                name: [spec.folder, spec.statistics, table.stored_rows.get(name)] for name, spec in table.inputs.items()
-            },
+            inputs={name: [spec.folder, spec.statistics, table.parts.get(name)] for name, spec in table.inputs.items()},
             clips=self.stored,
             covariates=table.covariates,
             labels=corpus.labels,

@@ -39,6 +39,11 @@ class Metric:
             raise UserError(f"The metric {self.name} takes {self.takes!r}. It must take classes, scores or rating.")
 
     @property
+    def is_at_most_one(self) -> bool:
+        """And best there. That can't be known of a user's."""
+        return self.function is None and self.greater_is_better
+
+    @property
     def sign(self) -> int:
         return 1 if self.greater_is_better else -1
 

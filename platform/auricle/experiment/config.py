@@ -104,6 +104,11 @@ class Experiment:
     given: tuple[Tree, ...]  # the layers of settings that it was resolved from
 
     @property
+    def named_encoder(self) -> str | None:
+        """The one that was given for all inputs."""
+        return next((str(layer["encoder"]) for layer in reversed(self.given) if layer.get("encoder")), None)
+
+    @property
     def ends_with_ensemble(self) -> bool:
         return self.search.ensemble or isinstance(self.model, Auto)
 

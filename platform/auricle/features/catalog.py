@@ -208,9 +208,10 @@ class _FromHub(Pretrained):
             raise UserError(f"{self.network} has no layer {max(chosen)}. Choose from 1 to {depth}.")
         return sorted(set(chosen))
 
-    def with_every_layer(self) -> Self | None:
-        if hub_files.ends_in_another_width(self.folder()):
-            return None
+    def layer_width(self) -> int | None:
+        return hub_files.layer_width(self.folder())
+
+    def with_every_layer(self) -> Self:
         return self.model_copy(update={"layers": "all", "layer": None})
 
     def without_weights(self) -> Self:

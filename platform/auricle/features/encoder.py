@@ -81,9 +81,12 @@ class EncoderConfig(Component):
         """These settings, tied to the very weights that they name now."""
         return self
 
-    def with_every_layer(self) -> Self | None:
-        """Settings whose network joins all layers and has their number as `depth`, if layers can be chosen."""
+    def layer_width(self) -> int | None:
+        """If it has layers to choose from, all of one width."""
         return None
+
+    def with_every_layer(self) -> Self:
+        return self
 
     def chosen_layers(self, depth: int) -> list[int]:
         """Counted from 1."""

@@ -64,10 +64,12 @@ def needs_preprocessor(folder: Path) -> bool:
     return model_type(folder) not in (None, "whisper")
 
 
-def ends_in_another_width(folder: Path) -> bool:
-    """An adapter after the last layer may change it."""
+def layer_width(folder: Path) -> int | None:
+    """If all layers have one. An adapter after the last may change it."""
     stated = read_json(folder / CONFIG)
-    return bool(stated.get("add_adapter")) and stated.get("output_hidden_size") not in (None, stated.get("hidden_size"))
+    width = stated.get("hidden_size", stated.get("d_model"))
+    is_even = not stated.get("add_adapter") or stated.get("output_hidden_size") in (None, width)
+    return width if isinstance(width, int) and is_even else None
 
 
 def preprocessor(folder: Path) -> Tree | None:

@@ -3,7 +3,6 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import cast
 
 import numpy as np
 import torch
@@ -63,7 +62,7 @@ class Pipeline:
             raise self._no_room("its weights", "Choose a smaller encoder") from None
 
     def _ready_network(self) -> nn.Module:
-        encoder = self.spec.every_layer or self.spec.encoder
+        encoder = self.spec.extracting
         if encoder.finetune:
             network = build_network(encoder.without_weights()).get_submodule("front")
         else:
@@ -168,8 +167,7 @@ class Pipeline:
             frames = self.network(inputs).float()
         seconds = inputs.shape[1] / self.spec.encoder.sample_rate
         if self.spec.form == "statistics":
-            depth = cast(int, self.network.depth) if self.spec.every_layer else 1
-            return summarise(frames).unflatten(-1, (depth, -1)).transpose(1, 2).flatten(1, 2), seconds / 2, 0.0
+            return summarise(frames), seconds / 2, 0.0
         if self.spec.form == "front end":
             return frames, seconds / frames.shape[1] / 2, seconds / frames.shape[1]
         return to_nodes(frames, seconds, self.spec)

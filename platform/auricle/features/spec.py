@@ -46,23 +46,27 @@ class FeatureSpec:
         return "front end" if self.encoder.finetune else "statistics" if self.statistics else "nodes"
 
     @cached_property
-    def every_layer(self) -> EncoderConfig | None:
-        """The encoder that is run, where one pass is stored for all of its layers."""
-        return self.encoder.with_every_layer() if self.form == "statistics" else None
+    def layer_width(self) -> int | None:
+        """Where one pass is stored for all of the encoder's layers."""
+        return self.encoder.layer_width() if self.form == "statistics" else None
 
-    def stored_rows(self, count: int) -> np.ndarray:
-        """Which of a chunk's `count` rows of statistics make its vector. Each layer has a row for each statistic."""
-        layers = self.encoder.chosen_layers(count // len(STATISTICS)) if self.every_layer else [1]
-        return np.array(
-            [len(STATISTICS) * (at - 1) + STATISTICS.index(one) for one in self.statistics for at in layers]
-        )
+    @property
+    def extracting(self) -> EncoderConfig:
+        """The encoder as it is run."""
+        return self.encoder.with_every_layer() if self.layer_width else self.encoder
+
+    def stored_parts(self, width: int) -> np.ndarray:
+        """A chunk's statistics, of this stored `width`, have a part for each layer. These make its vector."""
+        depth = width // self.layer_width if self.layer_width else 1
+        layers = self.encoder.chosen_layers(depth) if self.layer_width else [1]
+        return np.array([STATISTICS.index(one) * depth + layer - 1 for one in self.statistics for layer in layers])
 
     @cached_property
     def folder(self) -> str:
         return keys.features_folder(
             self.encoder.name,
             code=self.code.digest,
-            encoder=(self.every_layer or self.encoder).deciding_settings(),
+            encoder=self.extracting.deciding_settings(),
             chunking=self.chunking.dump(),
             alterations=[self.sound.dump(), self.copy and self.copy.dump()],
             form=self.form,

@@ -73,7 +73,7 @@ class FeatureStore:
     folder: str
 
     def describe(self, spec: FeatureSpec) -> None:
-        run = replace(spec, encoder=spec.every_layer or spec.encoder)
+        run = replace(spec, encoder=spec.extracting)
         settings = {**run.dump(), "statistics": None, "form": spec.form}
         self.workspace.write_json(f"{self.folder}/_settings.json", settings, "features")
 

@@ -83,13 +83,16 @@ class FeatureTable:
         return np.tile(self.recording, 1 + self.copies)
 
     @cached_property
-    def stored_rows(self) -> dict[str, np.ndarray]:
-        """For each input of statistics, those of a chunk's stored rows that are joined."""
-        counts = {name: self.places[name]["nodes"].to_numpy(np.int64).max(initial=0) for name in self.inputs}
+    def _stored_widths(self) -> dict[str, int]:
+        return {name: int(np.nan_to_num(place["width"].max())) for name, place in self.places.items()}
+
+    @cached_property
+    def parts(self) -> dict[str, np.ndarray]:
+        """For each input of statistics, the stored ones that it joins."""
         return {
-            name: spec.stored_rows(int(counts[name])) if counts[name] else np.zeros(0, int)
+            name: spec.stored_parts(width)
             for name, spec in self.inputs.items()
-            if spec.form == "statistics"
+            if spec.form == "statistics" and (width := self._stored_widths[name])
         }
 
     def provenance(self) -> list[Provenance]:
@@ -102,8 +105,10 @@ class FeatureTable:
     @cached_property
     def widths(self) -> dict[str, int]:
         """The width of each input's values as they are loaded."""
-        joined = dict.fromkeys(self.inputs, 1) | {name: len(rows) for name, rows in self.stored_rows.items()}
-        return {name: int(np.nan_to_num(place["width"].max())) * joined[name] for name, place in self.places.items()}
+        return {
+            name: len(self.parts[name]) * (self.inputs[name].layer_width or width) if name in self.parts else width
+            for name, width in self._stored_widths.items()
+        }
 
     @property
     def nbytes(self) -> int:
@@ -123,8 +128,8 @@ class FeatureTable:
             stored = self.read(shard)
             for name, at, row in wanted:
                 column, values = columns[name], stored[row]
-                if name in self.stored_rows:
-                    values = values[self.stored_rows[name]].reshape(1, -1)
+                if (parts := self.parts.get(name)) is not None:
+                    values = values.reshape(-1, self.widths[name] // len(parts))[parts].reshape(1, -1)
                 column.values[column.offsets[at] : column.offsets[at + 1]] = values
         if self.covariates is not None:
             never = np.zeros(len(rows), np.float32)

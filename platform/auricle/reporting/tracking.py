@@ -17,6 +17,7 @@ from filelock import FileLock
 from auricle import console
 from auricle.evaluation.runs import Run
 from auricle.reporting import artifacts, database
+from auricle.reporting.tables import settings_text
 from auricle.settings import Tree, flatten
 from auricle.storage.files import cache_folder, write_atomically
 from auricle.storage.keys import fingerprint
@@ -26,6 +27,7 @@ EXPERIMENT = "auricle"
 RUN_TAG, TRIAL_TAG, CONTENT_TAG = "auricle.run", "auricle.trial", "auricle.content"
 SWEEP_TAG, UNFINISHED_TAG, PARENT_TAG = "auricle.sweep", "auricle.unfinished", "mlflow.parentRunId"
 MAX_CURVE_POINTS = 200
+MOST_MEMBERS = 20  # of an ensemble, as tags
 
 Points = list[tuple[str, float | None, int]]  # key, value, step
 
@@ -252,6 +254,11 @@ class Tracker:
             searched = {name.rpartition("/")[2] for name in search["space"]}
             settings = {key: value for key, value in settings.items() if key not in searched}
             tags |= {f"best.{key}": value for key, value in search["parameters"].items()}
+            members = search["ensemble"]["members"] if "ensemble" in search else []
+            tags |= {
+                f"member.{at}": f"{one['weight']:.3f}: {settings_text(one['parameters'])}"
+                for at, one in enumerate(members[:MOST_MEMBERS])
+            }
         parameters = {key: value for key, value in settings.items() if value is not None}
         self._log(parent, parameters, _run_points(run), tags, "FINISHED", record["created"])
 

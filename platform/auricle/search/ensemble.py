@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from auricle import console
 from auricle.errors import RunFailed, UserError
 from auricle.evaluation import calibration
 from auricle.evaluation.calibration import Block
@@ -17,7 +18,7 @@ from auricle.evaluation.fitted import Fitted
 from auricle.evaluation.folds import Fold, fold_seeds
 from auricle.evaluation.predictions import CHECKPOINTS, Predictions
 from auricle.evaluation.record import EnsembleRecord
-from auricle.execution.fitter import fit_together
+from auricle.execution.fitter import Wanted, fit_together
 from auricle.search import blending
 from auricle.search.correction import completed
 from auricle.search.racing import ranked, without_repeats
@@ -29,6 +30,7 @@ from auricle.training.probes import EXPLAINED
 from auricle.training.spec import FitResult
 
 MEMBER_SEEDS = 3
+VIEWS_AT_ONCE = 8
 ENOUGH_ROWS, ENOUGH_UNITS = 100, 3  # to judge trials by
 
 
@@ -53,8 +55,28 @@ class Ensembler:
     views: Sequence[View] = ()  # the first is the default. Without any, the trials alone make the ensemble.
 
     def select(self, on_trial: Callable[[Tree], object]) -> Selection:
+        started, views = time.monotonic(), self._views_in_time() if self.views else ()
+        # The views are probed once more, on the folds that judge the trials.
+        deadline = self.search.deadline - (time.monotonic() - started)
+        return Ensembler(replace(self.search, deadline=deadline), views)._select(on_trial)
+
+    def _views_in_time(self) -> Sequence[View]:
+        """Probe them a few at a time. The default is never left out."""
+        search, done = self.search, 0
+        with console.progress("Views", len(self.views)) as advance:
+            while done < len(self.views) and (not done or time.monotonic() < search.deadline):
+                views = self.views[done : done + (VIEWS_AT_ONCE if done else 1)]
+                fit_together(self._wanted(views, search.split.folds))
+                done += len(views)
+                advance(len(views))
+        return self.views[:done]
+
+    def _wanted(self, views: Sequence[View], folds: list[Fold]) -> list[Wanted]:
+        search, places = self.search, fold_seeds(folds, 1)
+        return [search.candidates(view.parameters, math.inf).wanted(search.fitter, places) for view in views]
+
+    def _select(self, on_trial: Callable[[Tree], object]) -> Selection:
         search, folds = self.search, self.search.split.folds
-        probes = self._probes(folds)  # first, since they are what a search out of time ends with
         blocks = {block.folds[0].name: block for block in self._blocks()}
         studies = search.studies({name: block.inner for name, block in blocks.items()}, on_trial) if blocks else {}
         trials = {
@@ -62,7 +84,7 @@ class Ensembler:
             for block, members in zip(blocks.values(), self._trials(list(studies.values()), list(blocks.values())))
             for fold in block.folds
         }
-        members = [_joined(own, trials.get(fold.name, [])) for fold, own in zip(folds, probes)]
+        members = [_joined(own, trials.get(fold.name, [])) for fold, own in zip(folds, self._probes(folds))]
         record = search.record("ensemble", None, studies)
         record["ensemble"] = _record(folds, members, len(self.views), self._seeds)
         fitted = self._fitted(folds, members, self._seeds)
@@ -91,9 +113,7 @@ class Ensembler:
         """For each fold, the views that its own training subjects speak for."""
         if not self.views:
             return [[] for _ in folds]
-        search, places = self.search, fold_seeds(folds, 1)
-        wanted = [search.candidates(view.parameters, math.inf).wanted(search.fitter, places) for view in self.views]
-        each = fit_together(wanted, f"Probes of {len(wanted)} views")
+        search, each = self.search, fit_together(self._wanted(self.views, folds))
         explained = np.array([[result.details[EXPLAINED][0] for result in fitted.results] for fitted in each])
         is_joint, members = np.array([view.is_joint for view in self.views]), []
         for fold, own in zip(folds, explained.T):

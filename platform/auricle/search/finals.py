@@ -53,6 +53,6 @@ def _promote(
             steps.append(Step(study.race, dataset, spec, stage(study)[1]))
         rungs = run_rungs(steps)
         for (study, trial), rung in zip(chosen, rungs):
-            study.keep(after := study.race.trial_at(trial.number, trial.parameters, rung), rung)
-            promoted[study] += [] if rung.error else [after]
+            study.keep(study.race.trial_at(trial.number, trial.parameters, rung), rung)
+            promoted[study] += [] if rung.error else [study.finished[trial.number]]
         advance(len(chosen))

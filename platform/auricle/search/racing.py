@@ -39,6 +39,7 @@ class Trial:
     seed_scores: list[float] = field(default_factory=list)
     curves: dict[str, list[float]] = field(default_factory=dict)
     error: str | None = None
+    is_anchor: bool = False  # it has the experiment's own settings
 
 
 @dataclass(frozen=True)
@@ -127,9 +128,9 @@ def joined(parts: list[Predictions]) -> Predictions:
 
 
 def ranked(trials: list[Trial], metric: Metric, by: Literal["score", "race_score", "estimate"]) -> list[Trial]:
-    """The trials that have the score `by`, best first. The earlier one wins a tie."""
+    """The trials that have the score `by`, best first. The anchor wins a tie, or else the earlier one."""
     scored = [trial for trial in trials if getattr(trial, by) is not None]
-    return sorted(scored, key=lambda trial: (-metric.sign * getattr(trial, by), trial.number))
+    return sorted(scored, key=lambda trial: (-metric.sign * getattr(trial, by), not trial.is_anchor, trial.number))
 
 
 def semi_final_places(trials: int) -> int:

@@ -111,8 +111,7 @@ def _settings(experiment: Experiment) -> dict[str, tuple[Settings, str]]:
 
 def _others(experiment: Experiment) -> Tree:
     """The other searchable keys, with their values."""
-    named = [layer["encoder"] for layer in experiment.given if layer.get("encoder")]
-    others: Tree = {"model": experiment.model.name, "encoder": named[-1] if named else "whisper-base"}
+    others: Tree = {"model": experiment.model.name, "encoder": experiment.named_encoder or "whisper-base"}
     for name, spec in experiment.inputs.items():
         others |= {f"inputs.{name}.encoder": spec.encoder.name, f"inputs.{name}.statistics": list(spec.statistics)}
     return others

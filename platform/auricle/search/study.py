@@ -124,18 +124,22 @@ class Study:
         if rival and rival.number in rungs:
             theirs = rungs[rival.number].predictions
             verdict = racing.judge(self.race.schedule, self.race.metric, rung.predictions, theirs, is_glimpse)
-            if verdict.behind:
+            # No trial can beat a perfect score, so a network needn't go on to try.
+            is_unbeatable = is_glimpse and rival.race_score == 1 and self.race.metric.is_at_most_one
+            if verdict.behind or is_unbeatable:
                 assert rival.race_score is not None
-                self._finish(replace(trial, estimate=rival.race_score + verdict.difference), rung, not proposal.trained)
+                gap = min(0.0, verdict.difference) if is_unbeatable else verdict.difference
+                self._finish(replace(trial, estimate=rival.race_score + gap), rung, not proposal.trained)
                 return None
         return replace(proposal, rungs=proposal.rungs[1:])
 
     def keep(self, trial: Trial, rung: Rung) -> None:
-        self.finished[trial.number], self.reached[trial.number] = trial, rung
+        self.finished[trial.number] = replace(trial, is_anchor=trial.number == self.anchor)
+        self.reached[trial.number] = rung
 
     def _finish(self, trial: Trial, rung: Rung, replayed: bool) -> None:
         self.keep(trial, rung)
-        self.on_finish(trial, replayed)
+        self.on_finish(self.finished[trial.number], replayed)
         if trial.number == self.anchor:
             for waiting, reached in self._ahead:
                 if survivor := self.report(waiting, reached):

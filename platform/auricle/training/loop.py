@@ -61,7 +61,8 @@ class Trainer:
     def _start_from_probe(self) -> None:
         self.stack.state["gain"].zero_()
         loss, accuracy = (rows.sum(1).cpu().numpy() for rows in self._validate(self.spec))
-        self.selection.start_from(loss, accuracy, by_accuracy=self.spec.task.single_label)
+        counts = np.array([len(fit.validation) for fit in self.fits])
+        self.selection.start_from(loss, accuracy, counts, by_accuracy=self.spec.task.single_label)
         self.probe_losses = self._row_losses()
         self.stack.state["gain"].fill_(1)
 

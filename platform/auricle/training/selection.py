@@ -7,6 +7,7 @@ from auricle.training.config import TrainingConfig
 from auricle.training.stack import Stack
 
 TIE = 1e-6  # accuracies that are equal but for rounding
+FEWEST_TO_SOLVE = 30  # validation rows; fewer may all be right by luck
 
 
 class Selection:
@@ -18,6 +19,7 @@ class Selection:
         self.trained = np.zeros(stack.size, int)
         self.running = np.ones(stack.size, bool)
         self.diverged = np.zeros(stack.size, bool)
+        self.solved = np.zeros(stack.size, bool)  # from the start, so that no epoch could be better
         self.states = {"first": stack.snapshot(), "last": stack.snapshot()}
 
     @property
@@ -47,12 +49,14 @@ class Selection:
         self._keep("first", better)
         self._keep("last", self.running & (score >= self.best - tie))
         self.best[better], self.improved_at[better] = score[better], self.epochs
+        self.running &= ~self.solved
         if self.config.patience:
             self.running &= self.epochs - np.maximum(self.improved_at, self.config.patience_from) < self.config.patience
 
-    def start_from(self, loss: np.ndarray, accuracy: np.ndarray, by_accuracy: bool) -> None:
-        """The stack as it is now is the checkpoint to beat, with these validation measures."""
+    def start_from(self, loss: np.ndarray, accuracy: np.ndarray, rows: np.ndarray, by_accuracy: bool) -> None:
+        """The stack as it is now is the checkpoint to beat, with these measures on so many validation rows."""
         self.best = self._score(loss, accuracy, by_accuracy)[0].astype(float)
+        self.solved = (self.best > 1 - TIE) & (rows >= FEWEST_TO_SOLVE)
         self.states = {checkpoint: self.stack.snapshot() for checkpoint in self.states}
 
     def _score(self, loss: np.ndarray, accuracy: np.ndarray, by_accuracy: bool) -> tuple[np.ndarray, float]:

@@ -31,7 +31,7 @@ def hub_audio(name: str, folder: Path, choose: Choice, tuned: int | None, rate: 
     trunk = HubAudio(name, folder, choose, rate)
     if tuned:
         trunk.free_top(tuned)
-    return Staged(Blocks() if tuned else nn.Identity(), trunk, trunk.depth)
+    return Staged(Blocks() if tuned else nn.Identity(), trunk)
 
 
 def _stretched(state: Tensor, frames: int) -> Tensor:

@@ -19,9 +19,9 @@ Choice = Callable[[int], list[int]]  # from a network's depth to the layers that
 class Staged(nn.Module):
     """Both stages give [batch, frames, width]. Fine-tuning stores the front end's output and trains the trunk."""
 
-    def __init__(self, front: nn.Module, trunk: nn.Module, depth: int = 1) -> None:
+    def __init__(self, front: nn.Module, trunk: nn.Module) -> None:
         super().__init__()
-        self.front, self.trunk, self.depth = front, trunk, depth
+        self.front, self.trunk = front, trunk
 
     def forward(self, chunks: Tensor) -> Tensor:
         return self.trunk(self.front(chunks))

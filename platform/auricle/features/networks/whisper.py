@@ -84,6 +84,6 @@ def whisper(name: str, folder: Path, choose: Choice, tuned: int | None) -> Stage
     """With `tuned`, the trunk is only so many layers, and all below them count as the front end."""
     with refusing(partial(not_an_encoder, name)):
         encoder = _load_encoder(folder)
-    chosen = choose(depth := len(encoder.layers))
+    chosen = choose(len(encoder.layers))
     below = max(0, chosen[-1] - tuned) if tuned else 0
-    return Staged(Lower(encoder, below), Upper(encoder, below, chosen), depth)
+    return Staged(Lower(encoder, below), Upper(encoder, below, chosen))
