@@ -8,7 +8,7 @@ from auricle.privacy import silence_telemetry
 
 silence_telemetry()
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 # Imported on first use, so that the command line and the workers start quickly.
 _EXPORTS = {

@@ -121,12 +121,13 @@ class StudySearcher(Searcher):
         driver = self.driver
         try:
             batch = driver.trials.take(driver.batch_size)
-        except (UserError, RunFailed) as error:  # in extracting a trial's features
+            config = {"batch": driver.send(batch)} if batch else None
+        except (UserError, RunFailed) as error:  # in extracting a trial's features, or in sending its code
             batch, driver.failure = [], error
         if not batch:
             return self.FINISHED if driver.has_ended else None
         driver.running[trial_id], driver.reached[trial_id], driver.suggested = batch, 0, trial_id
-        return {"batch": driver.send(batch)}
+        return config
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if error and not self.driver.failure:
