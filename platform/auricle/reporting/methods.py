@@ -58,7 +58,9 @@ def methods(run: Run) -> str:
     record = run.record
     experiment, data, training = record["experiment"], record["data"], record["experiment"]["training"]
     unit = unit_of(record)
-    encoders = " and ".join(dict.fromkeys(map(_encoder, experiment["inputs"].values())))
+    search = record.get("search")
+    ensemble = search.get("ensemble") if search else None
+    encoders = " and ".join(dict.fromkeys(_encoders_of(ensemble) or map(_encoder, experiment["inputs"].values())))
     protocol = _PROTOCOLS[experiment["protocol"]["name"]].format(
         **data | {"unit": unit, "folds": data["folds"] // data["repeats"]}
     )
@@ -69,13 +71,13 @@ def methods(run: Run) -> str:
     sentences = [
         f"We evaluated the {experiment['model']['name']} model on {data['recordings']} recordings"
         + (f" from {data['subjects']} subjects" if data["subjects"] else "")
-        + f", using {protocol} and {data['seeds']} seed{'s' * (data['seeds'] > 1)}.",
+        + f", using {protocol}"
+        + ("." if ensemble else f" and {data['seeds']} seed{'s' * (data['seeds'] > 1)}."),
         f"Recordings were cut into chunks of up to {chunks['seconds']:g} s with {chunks['overlap']:.0%} overlap and "
         f"encoded with {encoders}; a recording's chunks stayed in one fold, and their scores were averaged.",
     ]
     if data["evened"]:
         sentences.append(f"Each fold trained on as many {unit}s of each class as its smallest class had.")
-    search = record.get("search")
     if record["parameters"] and not (search and search["headline"] == "nested"):
         watched = "accuracy" if training["monitor"] == "accuracy" and run.task.single_label else "loss"
         sentences.append(
@@ -97,8 +99,8 @@ def methods(run: Run) -> str:
             f"Settings were chosen by {metric_title(search['metric']).lower()} among {len(search['trials'])} trials "
             f"proposed by TPE (Optuna {record['versions']['optuna']}){raced}. {_HEADLINES[search['headline']]}"
         )
-    if search and "ensemble" in search:
-        sentences.append(_ensemble(search["ensemble"]))
+    if ensemble:
+        sentences.append(_ensemble(ensemble))
     sentences += [_scoring(run, unit), *_screening(record), *_controls(record, unit)]
     return " ".join([*sentences, *_software(record), *record["notes"]])
 
@@ -119,17 +121,16 @@ def _alterations(experiment: Tree) -> list[str]:
     return sentences
 
 
+def _encoders_of(ensemble: EnsembleRecord | None) -> list[str]:
+    members = [member["parameters"] for member in ensemble["members"]] if ensemble else []
+    return [value for parameters in members for key, value in parameters.items() if key.endswith("encoder")]
+
+
 def _ensemble(ensemble: EnsembleRecord) -> str:
-    encoders = dict.fromkeys(
-        value
-        for member in ensemble["members"]
-        for key, value in member["parameters"].items()
-        if key.endswith("encoder")
-    )
-    views = f"probes of {ensemble['views']} views of the encoders and " * bool(ensemble["views"])
+    views = f"probes of {ensemble['views']} views of the encoders' layers, and " * bool(ensemble["views"])
     return (
-        f"Each fold's prediction was an ensemble, chosen on its training data among {views}the trials, which had "
-        f"{ensemble['seeds']} seeds each." + f" Its members used {listing(encoders)}." * bool(encoders)
+        f"Each fold's prediction was the weighted mean of an ensemble, chosen on its training data among {views}"
+        f"any trials, which were averaged over {ensemble['seeds']} seeds."
     )
 
 

@@ -18,11 +18,13 @@ def draw_search(figures: list[Figure], search: SearchRecord) -> None:
     settings, title = pd.DataFrame(list(trials["parameters"])), metric_title(search["metric"])
     _history(figures, trials, title, not search["greater_is_better"])
     if len(trials) >= FEWEST_FOR_IMPORTANCE:
-        _importance(figures, settings, trials["value"])
+        # Searches on different folds differ in their level, which no setting explains.
+        level = trials.groupby("outer_fold", dropna=False)["value"].transform("mean")
+        _importance(figures, settings, trials["value"] - level)
     edges = [
         one for one in ("audio", "video", "cross") if {f"model.{one}_span", f"model.{one}_dilation"} <= set(settings)
     ]
-    if edges:
+    if edges and "model" not in settings:  # only some models have them
         caption = f"{title} by span and dilation: the mean over the trials there, whose other settings differ too."
         with drawing(figures, "span_by_dilation", caption, len(edges), (max(4.6, 3.07 * len(edges)), 3.2)) as panels:
             for axes, one in zip(panels, edges):

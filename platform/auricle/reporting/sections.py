@@ -8,6 +8,13 @@ from auricle.reporting.tables import metric_title, settings_text, show
 from auricle.settings import Tree
 
 MOST_SUSPECTS, MOST_MEMBERS = 8, 12
+_VIEWS = {
+    "first": "the mean",
+    "second": "the deviation",
+    "both": "the mean and the deviation",
+    "video": "the pictures",
+    "all": "the sound and the pictures",
+}
 _OF_A_CLASS = ("recall", "specificity", "roc_auc")
 
 
@@ -36,7 +43,7 @@ def _ensemble(record: RunRecord) -> Iterator[Section]:
         return
     members, folds = search["ensemble"]["members"], record["data"]["folds"]
     rows = [
-        [settings_text(member["parameters"]), f"{member['weight']:.3f}", f"{len(member['folds'])} of {folds}"]
+        [_member(member["parameters"]), f"{member['weight']:.3f}", f"{len(member['folds'])} of {folds}"]
         for member in members[:MOST_MEMBERS]
     ]
     if rest := members[MOST_MEMBERS:]:
@@ -44,6 +51,13 @@ def _ensemble(record: RunRecord) -> Iterator[Section]:
     views = [f"{count} views"] if (count := search["ensemble"]["views"]) else []
     tried = " and ".join([*views, f"{len(search['trials'])} trials"])
     yield Section("ensemble", f"The ensemble, from {tried}", ["member", "mean weight", "folds"], rows)
+
+
+def _member(parameters: Tree) -> str:
+    if parameters.get("model") != "probe" or "model.use" not in parameters:
+        return settings_text(parameters)
+    rest = {key: value for key, value in parameters.items() if key not in ("model", "model.use")}
+    return f"probe of {_VIEWS[parameters['model.use']]}: {settings_text(rest)}"
 
 
 def _yardsticks(record: RunRecord) -> Iterator[Section]:
