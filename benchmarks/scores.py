@@ -47,7 +47,7 @@ def auto(data: Path, workspace: str) -> None:
 
 
 def shuffles(data: Path, workspace: str) -> None:
-    options = {"model": "auto", "trials": 1, "workspace": f"{workspace}/voiced74"}
+    options = {"model": "auto", "trials": 3, "workspace": f"{workspace}/voiced74"}
     results = [shown(f"shuffle {n}", auricle.sweep, data / "voiced74", shuffle_labels=n, **options) for n in range(20)]
     found = [result.metrics["balanced_accuracy"].mean for result in results]
     print(f"mean headline {np.mean(found):.3f} ± {np.std(found, ddof=1) / np.sqrt(len(found)):.3f}")

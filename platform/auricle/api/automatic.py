@@ -18,7 +18,8 @@ from auricle.search.ensemble import View
 from auricle.search.race import Candidates
 from auricle.settings import Tree
 
-DEFAULT_SECONDS, DEFAULT_TRIALS = 420.0, 6
+DEFAULT_SECONDS, DEFAULT_TRIALS = 480.0, 6
+EXTRACTING_SHARE = 0.8  # of the time; the rest is for probing what was extracted
 MOST_SOLVED = 4096  # rows or columns of a joint view, whichever are fewer; its cost grows with their cube
 
 

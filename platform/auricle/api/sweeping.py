@@ -87,40 +87,18 @@ def sweep(
     With `ensemble`, or with `model="auto"`, it ends with an ensemble and not with one winner.
     """
     request = Request.read(locals())
-    started, given = monotonic(), request.resolve_single("sweep")
-    free_space = load_space(given, _fixed(request))
-    is_auto = isinstance(given.model, Auto)
-    experiment = given if is_auto or not (first := free_space.first_inputs()) else varied(given, first)
-    corpus, survey = stages.load(request, experiment), automatic.Survey([], [])
-    if is_auto:
-        given, survey = automatic.with_default_encoders(given, corpus)
-        experiment, free_space = given, load_space(given, _fixed(request))
-    goal = _goal(experiment, corpus)
-    corpus = _with_one_target(corpus, goal) if free_space.models else corpus
-    experiment = stages.settle(experiment, corpus)
-    executor = choose_executor(experiment.compute, request.workspace)
-    dataset = stages.dataset_for_fits(corpus, experiment, executor)
-    folds, fitter = stages.split(dataset, experiment), Fitter(dataset, executor)
+    search, survey = _prepare(request)
+    experiment, folds = search.experiment, search.split
     blocks = controls.plan_calibration(experiment, folds)
-    candidates, deadline = (
-        LazyCandidates(given, experiment, fitter, folds),
-        started + (experiment.search.time or math.inf),
-    )
-    if isinstance(experiment.model, Auto):
-        automatic.find_views(survey, experiment.model.use, candidates, deadline)
-    search = Search(
-        experiment, _without_idle(free_space, experiment, dataset), goal, fitter, folds, candidates, deadline
-    )
     tracker, unfinished = Tracker(request.workspace, experiment.tracking), _unfinished(search)
     with tracker.following():
         with _in_background(partial(tracker.add_trial, unfinished)) as add_trial:
             selection = _select(search, survey.views, add_trial)
         selection = replace(selection, notes=(*survey.notes, *_on_unprepared(selection.record["trials"])))
-        winner = selection.experiment
-        fitted = controls.calibrated_by(
-            selection.inner_fits(blocks) if blocks else [], winner, selection.fitted, blocks
-        )
-        shares_features = selection.record["winner"] is not None or not free_space.first_inputs()
+        winner, inner = selection.experiment, selection.inner_fits(blocks) if blocks else []
+        fitted = controls.calibrated_by(inner, winner, selection.fitted, blocks)
+        # Where each fold has features of its own, no one probe has the same.
+        shares_features = selection.record["winner"] is not None or not search.space.first_inputs()
         further = controls.Controls(
             alone=controls.fit_covariates_alone(selection.fitter, winner, folds, blocks),
             permutation=_permute(search, survey.views, selection),
@@ -128,7 +106,31 @@ def sweep(
         )
         run = storing.score("sweep", winner, fitted, folds, further, request.workspace, selection)
     tracker.publish(run, sweep=unfinished)
-    return SweepResult(run, fitter.log)
+    return SweepResult(run, search.fitter.log)
+
+
+def _prepare(request: Request) -> tuple[Search, automatic.Survey]:
+    """The search with its first trial's features, and for auto, with the views that there was time to extract."""
+    started, given, survey = monotonic(), request.resolve_single("sweep"), automatic.Survey([], [])
+    space = load_space(given, _fixed(request))
+    if isinstance(given.model, Auto):
+        corpus = stages.load(request, given)
+        given, survey = automatic.with_default_encoders(given, corpus)
+        first, space = given, load_space(given, _fixed(request))
+    else:
+        first = varied(given, inputs) if (inputs := space.first_inputs()) else given
+        corpus = stages.load(request, first)
+    goal = _goal(first, corpus)
+    corpus = _with_one_target(corpus, goal) if space.models else corpus
+    first = stages.settle(first, corpus)
+    executor = choose_executor(first.compute, request.workspace)
+    dataset = stages.dataset_for_fits(corpus, first, executor)
+    folds, fitter = stages.split(dataset, first), Fitter(dataset, executor)
+    candidates, seconds = LazyCandidates(given, first, fitter, folds), first.search.time or math.inf
+    if isinstance(first.model, Auto):
+        automatic.find_views(survey, first.model.use, candidates, started + automatic.EXTRACTING_SHARE * seconds)
+    space = _without_idle(space, first, dataset)
+    return Search(first, space, goal, fitter, folds, candidates, started + seconds), survey
 
 
 def _goal(experiment: Experiment, corpus: Corpus) -> Metric:
@@ -155,9 +157,9 @@ def _select(search: Search, views: list[View], on_trial: Callable[[Tree], object
 def _on_unprepared(trials: list[Tree]) -> list[str]:
     """Trials that had no fit to fail would otherwise go unmentioned."""
     causes = [trial["error"] for trial in trials if trial["error"] and not trial["fits"]]
-    return (
-        [f"{len(causes)} trials failed before a whole fit. The first: {causes[0].splitlines()[-1]}"] if causes else []
-    )
+    if not causes:
+        return []
+    return [f"{len(causes)} trials failed before a whole fit. The first: {causes[0].splitlines()[-1]}"]
 
 
 @contextmanager

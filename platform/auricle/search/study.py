@@ -1,9 +1,8 @@
 """One search: Optuna's proposals and each trial's race, as a function of the fit records alone.
 
-Trial n is proposed from, and raced against, the trials up to n - lag; the first few are raced against the
-anchor, which has the experiment's own settings.
-The sequence is then the same however trials are timed, so a rerun replays it from the records, and goes on where
-they end.
+Trial n is proposed from, and raced against, the trials up to n - lag; the first few are raced against the anchor, which
+has the experiment's own settings. The sequence is then the same however trials are timed, so a rerun replays it from
+the records, and goes on where they end.
 """
 
 import math
@@ -99,7 +98,7 @@ class Study:
             self._finish(self.race.trial_at(number, parameters, rung), rung, replayed=True)
             return
         schedule = self.race.schedule
-        has_rival = number != self.anchor and (not self._known_to(number) or self._leaders[-1])
+        has_rival = number != self.anchor and (self._known_to(number) <= self.anchor or self._leaders[-1])
         glimpse = (GLIMPSE,) if schedule.glimpses and glimpse_epochs(candidate.spec) else ()
         self._replay(Proposal(number, parameters, glimpse + schedule.rungs[0 if has_rival else -1 :], candidate))
         if self._ready and time.monotonic() > deadline:
@@ -158,7 +157,7 @@ class Study:
         return max(0, number - self.budget.concurrency)
 
     def _rival(self, number: int) -> Trial | None:
-        if known := self._known_to(number):
+        if (known := self._known_to(number)) > self.anchor:
             return self._leaders[known]
         anchor = self.finished.get(self.anchor)
         return anchor if anchor and anchor.race_score is not None else None
