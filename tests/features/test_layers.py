@@ -46,6 +46,7 @@ def test_one_pass_serves_every_layer_and_statistic(voices, tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", ["whisper", "wavlm"])
+@pytest.mark.cluster
 def test_fine_tuning_starts_as_published_trains_only_the_top_and_is_saved(voices, tmp_path, kind):
     folder = save_model(tmp_path / "model", kind)
     tuned = encoder(folder, finetune=True, tuned_layers=1, layers=1)

@@ -114,6 +114,7 @@ def test_copies_are_stored_once_change_the_fits_and_are_reported(whistles, tmp_p
     assert "2 augmented copies" in two.methods and "augmented" not in plain.methods
 
 
+@pytest.mark.cluster
 def test_pictures_are_their_own_copies(clips, quick):
     settings = {"augment": {"copies": 1, "speed": 0.1}, "training.epochs": 1, "model.width": 8}
     assert auricle.evaluate(clips, set=settings, seeds=1, **quick)["experiment"]["inputs"].keys() == {"audio", "video"}

@@ -75,6 +75,7 @@ def test_a_test_subjects_label_changes_nothing_of_its_own_predictions(voices, qu
     pd.testing.assert_frame_equal(*found, atol=1e-6)
 
 
+@pytest.mark.cluster
 def test_auto_needs_no_download_repeats_itself_and_is_reported(voices, tmp_path, monkeypatch):
     def unreachable(self, pin):
         raise UserError(f"{self.repository} can't be downloaded.")
@@ -107,6 +108,7 @@ def test_out_of_time_auto_is_the_probe(voices, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["label", "rating"])
+@pytest.mark.cluster
 def test_auto_takes_a_network_where_no_line_will_do(tmp_path, small, target):
     rng, rows = np.random.default_rng(0), []
     for row, vector in enumerate(rng.normal(size=(500, 2))):

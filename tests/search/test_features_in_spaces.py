@@ -28,6 +28,7 @@ def options(tmp_path):
     return {"space": SPACE, "protocol": "kfold", "seeds": 1, "set": {"protocol.folds": 3}, "workspace": tmp_path / "w"}
 
 
+@pytest.mark.cluster
 def test_a_space_holds_features_and_models_and_its_winner_is_what_evaluate_gives(voices, options):
     result = auricle.sweep(voices, trials=8, positive="rough", local=True, **options)
     trials = [trial["parameters"] for trial in result["search"]["trials"]]
@@ -52,6 +53,7 @@ def test_on_tune_features_are_extracted_as_trials_need_them(voices, options, tmp
     assert len(list(tmp_path.glob("w/features/*"))) == 2 and trained(here) == 0 and on_ray["run"] == here["run"]
 
 
+@pytest.mark.cluster
 def test_nested_winners_may_differ_in_their_chunks(voices, options):
     options |= {"space": {"chunks.seconds": [5, 0.4, 0.7]}, "protocol": "nested", "encoder": "mfcc", "model": "probe"}
     result = auricle.sweep(voices, trials=3, local=True, **options)
@@ -92,6 +94,7 @@ def test_a_bad_space_of_features_is_refused(space, message):
         load_space(resolve([expand({"search.space": space})]))
 
 
+@pytest.mark.cluster
 def test_under_a_split_a_bad_trial_stops_within_its_first_fit(clips, quick):
     space = {"training.learning_rate": {"choices": [0.01, 1e-9], "first": 1e-9}}
     settings = {"model.width": 16, "training": {"epochs": 40, "from_probe": False}}

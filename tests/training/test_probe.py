@@ -110,6 +110,7 @@ def test_streamed_features_and_small_blocks_change_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize("subjects", [3, 1000, 100_000])
+@pytest.mark.cluster
 def test_memory_at_100_000_rows_is_in_proportion_to_the_data(subjects):
     rng, (dataset, *_) = np.random.default_rng(0), problem("one", 4)
     classes, vectors = rng.integers(3, size=100_000), rng.normal(size=(100_000, 64)).astype("f4")
@@ -146,6 +147,7 @@ def test_a_network_that_only_does_harm_is_the_probe(name):
 
 
 @pytest.mark.parametrize("kind", ["one", "rating"])
+@pytest.mark.cluster
 def test_a_network_still_learns_what_no_line_can(kind):
     rng, model = np.random.default_rng(0), Memory(width=16) if kind == "one" else Hgrl(embedding=32, dropout=0)
     features = rng.normal(size=(600, 1, 3, 2))
