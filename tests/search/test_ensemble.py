@@ -121,9 +121,8 @@ def test_auto_takes_a_network_where_no_line_will_do(tmp_path, small, target):
     assert result.members["model"][0] == "memory" and next(iter(result.metrics.values())).mean > 0.7
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 def test_auto_on_video_through_ray(clips, on_ray):
-    """Only a model of both the sound and the pictures can tell whether they match."""
     result = auricle.sweep(clips, model="auto", trials=3, defaults={"model.encoders": ["mfcc"]}, **on_ray)
     assert result["search"]["ensemble"]["views"] == 5 and result["fits"]["failed"] == 0
     assert set(result.trials["model"]) == {"memory", "hgrl", "hetero"}

@@ -72,10 +72,10 @@ def test_tune_stops_trials_at_their_rungs_and_agrees_with_a_local_search(vectors
     assert (on_tune["search"], on_tune["metrics"], on_tune.fits) == (here["search"], here["metrics"], here.fits)
 
     # Trial 1 starts beside trial 0. If it reaches a rung first, it gives up its process until it can be judged.
-    assert len(decisions) in (8, 9) and side_by_side == [2, 2]  # the semi-finalists, then the finalists
+    assert len(decisions) in (8, 9) and side_by_side == [2, 2, 1]  # semi-finalists, finalists, the probe
     for reports in decisions.values():
         sizes, scores, verdicts = zip(*reports)
-        assert sizes in [(24,), *((4, 8, 16, 24)[first:end] for first in (0, 1) for end in range(1, 5))]
+        assert sizes in [(0, 24), *((0, 4, 8, 16, 24)[first:end] for first in (0, 1) for end in range(1, 6))]
         assert all(0 <= score <= 1 for score in scores) and verdicts == ("CONTINUE",) * (len(sizes) - 1) + ("NOOP",)
     assert any(reports[-1][0] < 24 for reports in decisions.values()) and len(processes) <= 2
 
