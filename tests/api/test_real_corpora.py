@@ -88,6 +88,7 @@ def test_every_hgrl_variant_learns_events_and_rating_on_mixtures(workspace, corp
     mixed = write_corpus(mixtures(table, shared("esc10")), corpora, "mixtures")
     for variant in ("fAR", "fcAR-UL", "fcAR-SL"):
         settings = {"model.variant": variant, "data.hierarchy": hierarchy, "data.rating": "rating"}
+        settings["training.from_probe"] = False  # or the probe would stand in for them all
         found = auricle.evaluate(mixed, model="hgrl", seeds=2, set=settings, workspace=workspace.root)["metrics"]
         print(variant, {name: round(value["mean"], 3) for name, value in found.items()})
         assert found["accuracy"]["low"] > found["all_absent_accuracy"]["high"]
