@@ -38,7 +38,7 @@ class Survey:
 
 
 def with_default_encoders(experiment: Experiment, corpus: Corpus) -> tuple[Experiment, Survey]:
-    """The first encoder of sound that loads, and the first of pictures, become the experiment's."""
+    """The first encoder of sound that loads becomes the experiment's. Video encoders that don't load are dropped."""
     if any("encoder" in own for layer in experiment.given for own in layer.get("inputs", {}).values()):
         raise UserError("auto chooses each input's encoder. Name yours with --encoder, or list some in model.encoders.")
     model, changes = cast(Auto, experiment.model), Tree()
@@ -47,7 +47,7 @@ def with_default_encoders(experiment: Experiment, corpus: Corpus) -> tuple[Exper
         changes["search"] = {"time": DEFAULT_SECONDS, "trials": DEFAULT_TRIALS}
     while len(survey.encoders) > 1 and not _loads(experiment, {"encoder": survey.encoders[0]}, survey):
         del survey.encoders[0]
-    if not stages.has_pictures(corpus):
+    if survey.video_encoders and not stages.has_pictures(corpus):
         survey.video_encoders = []
     survey.video_encoders = [name for name in survey.video_encoders if _loads(experiment, _of_video(name), survey)]
     # With the same chunks, all models share one pass of an encoder.

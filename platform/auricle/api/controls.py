@@ -68,7 +68,7 @@ def fit_probe(fitter: Fitter, experiment: Experiment, fitted: Fitted) -> Fitted 
         return None
     training = TrainingConfig(**spec.training.model_dump(include={"class_weight", "standardise"}))
     probe = replace(spec, model=Probe(), training=training, task=fitted.task, code=fit_code(Probe()), loss=None)
-    return replace(fitter, keeper=None, log=FitLog()).fit(probe, fold_seeds(fitted.folds, 1))
+    return replace(fitter, log=FitLog()).fit(probe, fold_seeds(fitted.folds, 1))
 
 
 def fit_columns(fitter: Fitter, experiment: Experiment, split: Split, fitted: Fitted, plan: list[Block]) -> Fitted:

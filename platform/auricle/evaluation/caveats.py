@@ -62,11 +62,8 @@ def _on_confounds(record: RunRecord) -> list[str]:
 def _on_epochs(record: RunRecord, fitted: Fitted) -> list[str]:
     training = record["experiment"]["training"]
     solved = sum(result.curves.shape[1] == 1 for result in fitted.results)
-    if not (solved and training["from_probe"]) or 1 in (
-        training["epochs"],
-        training["stop_after"],
-        training["patience"],
-    ):
+    may_stop_anyway = 1 in (training["epochs"], training["stop_after"], training["patience"])
+    if may_stop_anyway or not (solved and training["from_probe"]):
         return []
     return [
         f"In {solved} of {len(fitted.results)} fits the probe got every validation row right, so the network stopped "

@@ -96,9 +96,9 @@ class Fitted:
         """For the same recordings cut otherwise. Each chunk then has the mean of its recording's scores."""
         if self.dataset.has_chunks_of(dataset):
             return replace(self, dataset=dataset)
-        results = []
+        results, counts = [], [np.bincount(one.table.recording) for one in (self.dataset, dataset)]
         for (fold, _), result in zip(self.places, self.results):
-            ours, theirs = (np.bincount(one.table.recording)[fold.test] for one in (self.dataset, dataset))
+            ours, theirs = (chunks[fold.test] for chunks in counts)
             means = np.add.reduceat(result.scores, ours.cumsum() - ours, 1) / ours[:, None].astype(np.float32)
             results.append(replace(result, scores=means.repeat(theirs, 1)))
         return replace(self, dataset=dataset, results=results)

@@ -86,8 +86,7 @@ class Verdict(NamedTuple):
 
 def glimpse_epochs(spec: FitSpec) -> int | None:
     """None for a model that has no epochs to save."""
-    training = spec.training
-    epochs = min(training.epochs, training.stop_after or training.epochs) // GLIMPSE_SHARE
+    epochs = spec.training.last_epoch // GLIMPSE_SHARE
     return epochs if epochs and spec.model.learner == "network" else None
 
 

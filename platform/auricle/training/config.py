@@ -34,6 +34,10 @@ class TrainingConfig(Settings):
     patience_from: int = Field(0, ge=0)
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
+    @property
+    def last_epoch(self) -> int:
+        return min(self.epochs, self.stop_after or self.epochs)
+
     def batches(self, samples: int) -> tuple[int, int]:
         """Steps in an epoch, and samples in each. Batches are equal, topped up by repeating a few samples."""
         steps = -(-samples // self.batch_size)

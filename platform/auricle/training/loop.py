@@ -60,10 +60,11 @@ class Trainer:
 
     def _start_from_probe(self) -> None:
         self.stack.state["gain"].zero_()
-        loss, accuracy = (rows.sum(1).cpu().numpy() for rows in self._validate(self.spec))
+        losses, right = (rows.cpu() for rows in self._validate(self.spec))
+        loss, accuracy = losses.sum(1).numpy(), right.sum(1).numpy()
         counts = np.array([len(fit.validation) for fit in self.fits])
         self.selection.start_from(loss, accuracy, counts, by_accuracy=self.spec.task.single_label)
-        self.probe_losses = self._row_losses()
+        self.probe_losses = losses.numpy() if self.spec.loss is None else self._row_losses()
         self.stack.state["gain"].fill_(1)
 
     def _row_losses(self) -> np.ndarray:

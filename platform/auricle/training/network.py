@@ -88,8 +88,7 @@ class Network(nn.Module):
         self.rating_scale = nn.Buffer(torch.tensor([0.0, 1.0]))
         self.probe, self.covariates = None, None
         if spec.starts_from_probe:
-            widths = spec.widths | ({COVARIATES: spec.covariates} if spec.covariates else {})
-            self.probe = LinearProbe(widths, spec.node_inputs, spec.task.outputs)
+            self.probe = LinearProbe(spec.widths_with_covariates, spec.node_inputs, spec.task.outputs)
             self.gain = nn.Buffer(torch.ones(()))  # of the model beside the probe; 0 leaves the probe alone
         elif spec.covariates:
             self.covariates = Covariates(spec.covariates, spec.task.outputs)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize, special
 
+from auricle.training.covariates import standardised
 from auricle.training.ridge import Reader, Ridge, blocks
 from auricle.training.spec import Fit, FitSpec
 
@@ -52,7 +53,7 @@ def solve_probe(
     class_weights = spec.training.class_weights(known[:, task.class_columns], task.multilabel)
     weights = known[:, task.class_columns] @ class_weights if task.single_label else np.ones(len(rows))
     centre, scale, variance = _scaling(spec, read, rows, weights)
-    ridge = Ridge(lambda at: _standardised(read(rows[at]), centre, scale), len(centre), known, weights)
+    ridge = Ridge(lambda at: standardised(read(rows[at]), centre, scale), len(centre), known, weights)
     penalties = PENALTIES * variance if penalty is None else np.array([penalty])
     left_out = ridge.left_out(groups := _groups(fit, rows), penalties)
     # Augmented copies are left out with their originals, and only originals are scored.
@@ -98,13 +99,6 @@ def _chosen_penalty(errors: np.ndarray) -> int:
     excess = errors - errors[errors.sum(1).argmin()]
     near_best = np.flatnonzero(excess.mean(1) <= excess.std(1) / np.sqrt(max(1, excess.shape[1] - 1)))
     return int(near_best[np.abs(near_best - USUAL).argmin()]) if len(near_best) else 0
-
-
-def _standardised(values: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    values = values - centre
-    values[np.isnan(values)] = 0
-    values *= scale
-    return values
 
 
 def _scaling(

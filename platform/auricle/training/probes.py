@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from auricle.features.table import COVARIATES, Column, FeatureTable
+from auricle.features.table import Column, FeatureTable
 from auricle.storage.checkpoints import Checkpoints
 from auricle.training.direct import DirectLearner
 from auricle.training.spec import Fit, FitResult
@@ -62,7 +62,7 @@ class ProbeLearner(DirectLearner):
         columns = self.features
         if isinstance(columns, FeatureTable):
             columns, rows = columns.load(rows), np.arange(len(rows))
-        names = [*self.spec.inputs, *[COVARIATES] * bool(self.spec.covariates)]
+        names = self.spec.widths_with_covariates
         return np.hstack([(_pooled if name in self.spec.node_inputs else _only)(columns[name], rows) for name in names])
 
 

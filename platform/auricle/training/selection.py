@@ -28,10 +28,7 @@ class Selection:
 
     @property
     def done(self) -> bool:
-        return (
-            self.epochs >= min(self.config.epochs, self.config.stop_after or self.config.epochs)
-            or not self.running.any()
-        )
+        return self.epochs >= self.config.last_epoch or not self.running.any()
 
     def curves(self) -> list[np.ndarray]:
         """For each fit, [3, its epochs]."""

@@ -9,6 +9,7 @@ import numpy as np
 from auricle.corpus.task import Task
 from auricle.errors import UserError
 from auricle.features.spec import FeatureSpec
+from auricle.features.table import COVARIATES
 from auricle.models.base import ModelConfig
 from auricle.plugins import Registry, function_name
 from auricle.storage.code import Code
@@ -59,6 +60,10 @@ class FitSpec:
     @property
     def tunes_encoder(self) -> bool:
         return any(features.encoder.finetune for features in self.inputs.values())
+
+    @property
+    def widths_with_covariates(self) -> dict[str, int]:
+        return self.widths | ({COVARIATES: self.covariates} if self.covariates else {})
 
     @property
     def node_inputs(self) -> set[str]:

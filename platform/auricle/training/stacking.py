@@ -39,7 +39,7 @@ def stack_size(spec: FitSpec, source: Source, gpu_share: float) -> int:
 def sample_bytes(network: Network, spec: FitSpec, source: Source) -> int:
     """The inputs of a sample of the greatest length, and what the network saves of it for the gradient."""
     inputs = {}
-    for name, width in (spec.widths | ({COVARIATES: spec.covariates} if spec.covariates else {})).items():
+    for name, width in spec.widths_with_covariates.items():
         times = torch.zeros(MEASURED_SAMPLES, 1 if name == COVARIATES else max(1, source.lengths[name].max()))
         inputs[name] = Nodes(torch.zeros(*times.shape, width), times == 0, times)
     saved = [nodes.values for nodes in inputs.values()]
